@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from bpe_spark.settings import MODELS
-from bpe_spark.words.pattern import PRESETS
+from bpe_spark.settings.text import MODELS
+from bpe_spark.text.pattern import PRESETS
 
 TASKS = (*MODELS, "count", "from-counts", "encode", "evaluate", "estimate")
 INTERFACES = ("cli", "submit", "session", "dataframe")

@@ -61,7 +61,7 @@ def train(spark, tmp_path):
 @pytest.fixture
 def small_budget(monkeypatch):
     """Call it to leave so little memory that a small corpus takes many rounds and shuffles."""
-    from bpe_spark.pipeline.budget import Budget
+    from bpe_spark.engine.budget import Budget
 
     def shrink(symbols=3000, tables=200_000, shard=30_000):
         monkeypatch.setattr(Budget, "of", lambda memory: Budget(tables, symbols, shard))

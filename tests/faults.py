@@ -86,7 +86,7 @@ def injected(plan, marks):
 
     Yields the names of the jobs that have run.
     """
-    from bpe_spark.pipeline.spark.cluster import Cluster
+    from bpe_spark.engine.cluster import Cluster
 
     real, names = Cluster.job, []
     Path(marks).mkdir(exist_ok=True)
@@ -111,7 +111,7 @@ def injected(plan, marks):
 
 
 def small_budget():
-    from bpe_spark.pipeline.budget import Budget
+    from bpe_spark.engine.budget import Budget
 
     return mock.patch.object(Budget, "of", lambda memory: Budget(**BUDGET))
 

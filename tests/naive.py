@@ -3,8 +3,8 @@
 from collections import Counter
 from itertools import pairwise
 
-from bpe_spark.formats.byte_level import ALPHABET, name_of
-from bpe_spark.words.pattern import compile_pattern
+from bpe_spark.text.pattern import compile_pattern
+from bpe_spark.tokenizer.byte_level import ALPHABET, name_of
 
 
 def split(pattern, text):

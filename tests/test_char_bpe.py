@@ -115,7 +115,7 @@ def test_no_token_is_too_long_or_takes_a_special_tokens_name(train):
 def test_options_that_cannot_work_are_refused_before_spark_starts(
     corpus, tmp_path, monkeypatch, options, message
 ):
-    monkeypatch.delattr("bpe_spark.pipeline.job.Cluster")
+    monkeypatch.delattr("bpe_spark.commands.job.Cluster")
     with pytest.raises(BpeSparkError, match=message):
         bpe_spark.train(corpus, output=tmp_path, **{"model": "char-bpe"} | options)
 

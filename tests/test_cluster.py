@@ -15,9 +15,9 @@ from s3_server import ACCESS_KEY, SECRET_KEY, serving
 from standalone import standalone
 
 import bpe_spark
-from bpe_spark.cache import cache_folder
 from bpe_spark.cli import main
-from bpe_spark.pipeline.spark.cores import cores_for
+from bpe_spark.engine.spark.cores import cores_for
+from bpe_spark.kernels.cache import cache_folder
 from bpe_spark.progress import Progress
 
 PROJECT = Path(__file__).parent.parent
@@ -38,7 +38,7 @@ def cluster(tmp_path_factory, expected):
     with standalone(tmp_path_factory.mktemp("cluster")) as cluster:
         # Compiling every kernel again would take long, so only one module's are left to compile.
         cache = cluster.root / f"tmp/bpe-spark-{cache_folder().stat().st_uid}"
-        ignore = shutil.ignore_patterns("bpe_spark.words.words-*")
+        ignore = shutil.ignore_patterns("bpe_spark.kernels.words-*")
         shutil.copytree(cache_folder(), cache, ignore=ignore)
         yield cluster
 
@@ -177,7 +177,7 @@ def test_each_kernel_is_compiled_once_without_a_home(scenario, cluster):
 def test_work_is_planned_for_executors_that_are_still_to_come(settings, cores, monkeypatch):
     from pyspark import SparkConf
 
-    monkeypatch.setattr("bpe_spark.pipeline.spark.cores._awaited", {"started"})
+    monkeypatch.setattr("bpe_spark.engine.spark.cores._awaited", {"started"})
     conf = SparkConf(loadDefaults=False).setAll([(f"spark.{k}", v) for k, v in settings.items()])
     context = SimpleNamespace(master="yarn", defaultParallelism=2, applicationId="started")
     context.getConf = lambda: conf

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from pyarrow import fs
 
 from bpe_spark.corpus.files import InputFile, find_files
-from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.splits import plan_tasks, work_bytes
+from bpe_spark.corpus.ranges import plan_tasks, work_bytes
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.storage import Storage
+from bpe_spark.settings.reading import ReadOptions
+from bpe_spark.storage.files import Storage
 
 
 def make(root, names):
@@ -134,8 +134,8 @@ def test_bad_options(options):
 
 def test_planning_imports_nothing_heavy():
     script = (
-        "import sys, bpe_spark.corpus.options; assert 'pyarrow' not in sys.modules;"
-        "import bpe_spark.corpus.splits; assert 'numba' not in sys.modules"
+        "import sys, bpe_spark.settings.reading; assert 'pyarrow' not in sys.modules;"
+        "import bpe_spark.corpus.ranges; assert 'numba' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
 

@@ -22,13 +22,13 @@ from bpe_spark.corpus import streams
 from bpe_spark.corpus.columns import pieces
 from bpe_spark.corpus.documents import Tally
 from bpe_spark.corpus.files import find_files
-from bpe_spark.corpus.options import MAX_DOCUMENT_BYTES, ReadOptions
-from bpe_spark.corpus.reader import check_first, read_split
-from bpe_spark.corpus.splits import Split
+from bpe_spark.corpus.ranges import FileRange
+from bpe_spark.corpus.reader import check_first, read_range
 from bpe_spark.corpus.spool import spool
 from bpe_spark.corpus.utf8 import is_utf8, view
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.storage import Storage
+from bpe_spark.settings.reading import MAX_DOCUMENT_BYTES, ReadOptions
+from bpe_spark.storage.files import Storage
 
 STORAGE = Storage()
 DOCUMENTS = [
@@ -57,8 +57,8 @@ def batches(path, cuts=(), tally=None, columns=(), **given_options):
     options = ReadOptions(**given_options)
     (file,) = find_files([str(path)], options, STORAGE).files
     for start, end in pairwise([0, *sorted(int(cut * file.size) for cut in cuts), file.size]):
-        split = Split(file, start, end)
-        for batch in read_split(split, options, STORAGE, tally or Tally(), columns=columns):
+        split = FileRange(file, start, end)
+        for batch in read_range(split, options, STORAGE, tally or Tally(), columns=columns):
             batch.validate(full=True)
             assert batch.column(0).type == pa.string() and not batch.column(0).null_count
             yield batch
@@ -127,7 +127,7 @@ def test_halves_share_the_rows(save, form):
         [str(save(f"a.{form}", serialized(form, DOCUMENTS)))], ReadOptions(), STORAGE
     ).files
     tally = Tally()
-    list(read_split(Split(file, file.size // 2, file.size), ReadOptions(), STORAGE, tally))
+    list(read_range(FileRange(file, file.size // 2, file.size), ReadOptions(), STORAGE, tally))
     assert 20 < tally.documents < 43
 
 
@@ -368,11 +368,13 @@ def test_reading_takes_little_memory_and_no_pandas(tmp_path):
         (tmp_path / f"b.{form}").write_bytes(serialized(form, DOCUMENTS))
     script = """if True:
         import sys, pyarrow as pa
-        from bpe_spark.corpus import files, options, reader, splits
-        from bpe_spark.storage import Storage
+        from bpe_spark.corpus import files, ranges, reader
+        from bpe_spark.settings import reading as options
+        from bpe_spark.storage.files import Storage
         chosen, tally = options.ReadOptions(), reader.Tally()
         for file in files.find_files(sys.argv[1:], chosen, Storage()).files:
-            for _ in reader.read_split(splits.Split(file, 0, file.size), chosen, Storage(), tally):
+            whole = ranges.FileRange(file, 0, file.size)
+            for _ in reader.read_range(whole, chosen, Storage(), tally):
                 pass
         assert tally.bytes > 300e6 and pa.default_memory_pool().max_memory() < 20e6
         assert not {"pandas", "pyspark"} & set(sys.modules)

@@ -11,7 +11,7 @@ from corpora import mixed_text
 
 import bpe_spark
 from bpe_spark import BpeSparkError
-from bpe_spark.words.pattern import PRESETS
+from bpe_spark.text.pattern import PRESETS
 
 
 @pytest.fixture

@@ -11,19 +11,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from bpe_spark.formats.tokens import parquet, writers
+from bpe_spark.pipeline.encoding import shuffle
 from corpora import mixed_text
 from test_encoder import BERT, expected, hub, small, wide
 
 import bpe_spark
 from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.cli import main
-from bpe_spark.encoder import Encoder
-from bpe_spark.formats.tokens import parquet, writers
-from bpe_spark.formats.tokens.writers import ShardFormat, encoded_batch
-from bpe_spark.formats.workspace import claim
-from bpe_spark.pipeline.encoding import shuffle
-from bpe_spark.pipeline.spark.cluster import Cluster
-from bpe_spark.storage import Storage
+from bpe_spark.commands.encode.writers import ShardFormat, encoded_batch
+from bpe_spark.engine.cluster import Cluster
+from bpe_spark.storage.files import Storage
+from bpe_spark.storage.workspace import claim
+from bpe_spark.tokenizer.encoder import Encoder
 
 EOS, EOS_ID = "<|endoftext|>", 3256
 LINES = mixed_text(2500)

@@ -18,12 +18,12 @@ from hypothesis import strategies as st
 
 from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.bpe.merging import Merger, Merges
-from bpe_spark.encoder import Encoder
-from bpe_spark.formats.byte_level import ByteLevelBpe, name_of
-from bpe_spark.formats.tokenizer_json import added_token
-from bpe_spark.words.pattern import PRESETS
-from bpe_spark.words.scanner import scanner_for
-from bpe_spark.words.words import Words
+from bpe_spark.kernels.words import Words
+from bpe_spark.text.pattern import PRESETS
+from bpe_spark.text.scanner import scanner_for
+from bpe_spark.tokenizer.byte_level import ByteLevelBpe, name_of
+from bpe_spark.tokenizer.encoder import Encoder
+from bpe_spark.tokenizer.tokenizer_json import added_token
 
 GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 BERT, ROBERTA = "google-bert/bert-base-uncased", "FacebookAI/roberta-base"
@@ -244,7 +244,7 @@ def test_the_library_of_the_next_generation():
     code = (
         "import pyarrow as pa\n"
         "from bpe_spark import Tokenizer\n"
-        "from bpe_spark.encoder import Encoder\n"
+        "from bpe_spark.tokenizer.encoder import Encoder\n"
         "spec, texts = argument\n"
         "newer = json.loads(tokenizers.Tokenizer.from_str(json.dumps(spec)).to_str())\n"
         "encoder = Encoder(spec, threads=2, split_special_tokens=True)\n"

@@ -11,13 +11,13 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 import regex
+from bpe_spark.estimation import sample
 from corpora import mixed_text
 
 import bpe_spark
 from bpe_spark.cli import commands, main, options
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.estimation import sample
-from bpe_spark.words.pattern import PRESETS
+from bpe_spark.text.pattern import PRESETS
 
 
 def growing_text(lines, seed, letters="abcdefghij"):

@@ -18,11 +18,11 @@ from hypothesis import strategies as st
 import bpe_spark
 from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.cli import main
-from bpe_spark.evaluation import round_trip
-from bpe_spark.evaluation.metrics import Candidate
-from bpe_spark.evaluation.tokens import Tokens, script_of
-from bpe_spark.evaluation.words import character_kinds, count_text
-from bpe_spark.words.words import from_strings
+from bpe_spark.commands.evaluate import round_trip
+from bpe_spark.commands.evaluate.metrics import Candidate
+from bpe_spark.commands.evaluate.tokens import Tokens, script_of
+from bpe_spark.commands.evaluate.words import character_kinds, count_text
+from bpe_spark.kernels.words import from_strings
 
 GPT2, BERT, T5 = "openai-community/gpt2", "google-bert/bert-base-uncased", "google-t5/t5-small"
 MARKUP = (

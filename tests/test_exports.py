@@ -12,8 +12,8 @@ from tokenizers import ByteLevelBPETokenizer, Tokenizer
 from transformers import AutoTokenizer, DataCollatorForLanguageModeling
 
 from bpe_spark import BpeSparkError
-from bpe_spark.formats.byte_level import spelling_of
-from bpe_spark.words.pattern import PRESETS
+from bpe_spark.text.pattern import PRESETS
+from bpe_spark.tokenizer.byte_level import spelling_of
 
 ROBERTA = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 AWKWARD = [

@@ -10,8 +10,8 @@ from generations import ids_in_tokenizers_1
 from transformers import AutoTokenizer
 
 from bpe_spark import BpeSparkError, Tokenizer
-from bpe_spark.formats.byte_level import name_of
-from bpe_spark.words.pattern import PRESETS, SUPERWORDS
+from bpe_spark.text.pattern import PRESETS, SUPERWORDS
+from bpe_spark.tokenizer.byte_level import name_of
 
 
 def assert_extends(base, ours, size):

@@ -21,7 +21,7 @@ from faults import OPTIONS, injected, tokenizer_files, wait_for
 import bpe_spark
 from bpe_spark import BpeSparkError
 from bpe_spark.progress import Progress
-from bpe_spark.storage import Storage
+from bpe_spark.storage.files import Storage
 
 
 class Undisturbed(NamedTuple):

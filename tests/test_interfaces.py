@@ -121,7 +121,7 @@ def test_the_command_line_with_a_config_equals_the_api(train, corpus, tmp_path):
 
 
 def test_no_java_is_one_line(monkeypatch, tmp_path):
-    from bpe_spark.pipeline.spark import java
+    from bpe_spark.engine.spark import java
 
     monkeypatch.setenv("JAVA_HOME", str(tmp_path))
     monkeypatch.setattr(java, "find_spec", lambda name: None)

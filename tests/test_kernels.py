@@ -15,9 +15,9 @@ from bpe_spark.bpe.loop import Bound, merge_loop
 from bpe_spark.bpe.merging import Merger, Merges
 from bpe_spark.bpe.pairs import PART, PairCounter, PairSet, count_fragments
 from bpe_spark.bpe.vocabulary import Vocabulary
-from bpe_spark.words.counting import DistinctCounter, bucketed, summed
-from bpe_spark.words.table import Table
-from bpe_spark.words.words import Words, offsets_of
+from bpe_spark.kernels.table import Table
+from bpe_spark.kernels.words import Words, offsets_of
+from bpe_spark.text.counting import DistinctCounter, bucketed, summed
 
 SPELLINGS = [b"a", b"b", b"c", b"d"]
 tables = st.integers(0, 3).flatmap(
@@ -129,7 +129,7 @@ def test_fragments_are_the_runs_of_hot_pairs():
 
 @pytest.mark.parametrize("weighted", [False, True])
 def test_a_table_with_a_sieve_counts_exactly(monkeypatch, weighted):
-    monkeypatch.setattr("bpe_spark.words.table._SIEVE_LIFE", 100_000)
+    monkeypatch.setattr("bpe_spark.kernels.table._SIEVE_LIFE", 100_000)
     rng = np.random.default_rng(0)
     lengths = rng.integers(1, 20, 400_000)
     symbols, offsets = rng.integers(0, 3, lengths.sum(), np.uint8), offsets_of(lengths)

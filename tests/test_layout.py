@@ -8,9 +8,8 @@ import bpe_spark
 
 ROOT = Path(bpe_spark.__file__).parent
 LAYERS = [
-    *("version", "errors", "cache", "progress", "settings", "stores", "storage", "jit"),
-    *("corpus", "words", "bpe", "unigram", "formats", "encoder", "tokenizer"),
-    *("estimation", "evaluation", "pipeline", "cli"),
+    *("version", "errors", "progress", "settings", "kernels", "storage", "corpus", "text"),
+    *("bpe", "unigram", "wordpiece", "tokenizer", "engine", "stages", "models", "commands", "cli"),
 ]
 
 
@@ -48,6 +47,10 @@ def test_no_modules_import_each_other():
     assert set(TopologicalSorter(graph).static_order()) >= graph.keys()
 
 
-def test_only_the_pipeline_imports_spark():
-    users = [module for module, names in imports().items() if "pyspark" in names]
-    assert {LAYERS[layer(module)] for module in users} == {"pipeline"}
+def test_only_the_spark_engine_imports_spark():
+    users = [
+        module
+        for module, names in imports().items()
+        if any(name.partition(".")[0] in ("pyspark", "py4j") for name in names)
+    ]
+    assert users and all(module.startswith("bpe_spark.engine.spark.") for module in users)

@@ -12,16 +12,17 @@ from corpora import mixed_text
 from generations import under_tokenizers_1
 from tokenizers import pre_tokenizers
 
-from bpe_spark.formats.libraries import load_in_tokenizers
-from bpe_spark.formats.sentencepiece_style import BYTE_TOKENS, name_of, wrapped
-from bpe_spark.formats.tokenizer_json import bpe_model, skeleton
-from bpe_spark.pipeline.models.char_bpe import CharBpe
-from bpe_spark.settings import TextOptions, TrainOptions
-from bpe_spark.storage import Storage
-from bpe_spark.words import bert
-from bpe_spark.words.repertoire import PUNCTUATION_SINCE_8, characters
-from bpe_spark.words.splitter import SplitSettings, Splitter
-from bpe_spark.words.words import to_strings
+from bpe_spark.kernels.words import to_strings
+from bpe_spark.models.char_bpe import CharBpe
+from bpe_spark.settings.text import TextOptions
+from bpe_spark.settings.training import TrainOptions
+from bpe_spark.storage.files import Storage
+from bpe_spark.text import bert
+from bpe_spark.text.repertoire import PUNCTUATION_SINCE_8, characters
+from bpe_spark.text.splitter import SplitSettings, Splitter
+from bpe_spark.tokenizer.libraries import load_in_tokenizers
+from bpe_spark.tokenizer.sentencepiece_style import BYTE_TOKENS, name_of, wrapped
+from bpe_spark.tokenizer.tokenizer_json import bpe_model, skeleton
 
 EVERY = [chr(point) for point in range(sys.maxunicode + 1) if not 0xD800 <= point < 0xE000]
 IN_USE = EVERY[: 0x33480 - 0x800] + characters("e0000-e01ff effff-f0000 ffffd-100000 10fffd-10ffff")

@@ -10,7 +10,7 @@ from s3_server import ACCESS_KEY, SECRET_KEY, serving
 
 import bpe_spark
 from bpe_spark import BpeSparkError
-from bpe_spark.storage import Storage
+from bpe_spark.storage.files import Storage
 
 
 @pytest.fixture(scope="module")

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from tokenizers import AddedToken, Regex, Tokenizer, models, pre_tokenizers
 
 from bpe_spark import BpeSparkError
-from bpe_spark.formats.libraries import check_pattern
-from bpe_spark.words import scanner
-from bpe_spark.words.pattern import PRESETS, SUPERWORDS, portable, resolve
-from bpe_spark.words.splitter import SplitSettings, Splitter
-from bpe_spark.words.table import MAX_WORD_BYTES
+from bpe_spark.kernels.table import MAX_WORD_BYTES
+from bpe_spark.text import scanner
+from bpe_spark.text.pattern import PRESETS, SUPERWORDS, portable, resolve
+from bpe_spark.text.splitter import SplitSettings, Splitter
+from bpe_spark.tokenizer.libraries import check_pattern
 
 VARIATIONS = [
     *PRESETS.values(),

@@ -10,9 +10,9 @@ from pyarrow import fs
 
 from bpe_spark import BpeSparkError, stores
 from bpe_spark.errors import DamagedFileError
-from bpe_spark.formats.records import RecordFormat
-from bpe_spark.storage import Storage, absolute
-from bpe_spark.stores import azure_options, s3_options, settings_prefixes
+from bpe_spark.storage.files import Storage, absolute
+from bpe_spark.storage.records import RecordFormat
+from bpe_spark.storage.stores import azure_options, s3_options, settings_prefixes
 
 AZURE = "account.dfs.core.windows.net"
 
@@ -188,7 +188,7 @@ def test_hdfs(start, server, tmp_path, monkeypatch):
 
 def test_the_cache_is_private_and_needs_no_home(tmp_path):
     def folder(**environment):
-        code = "from bpe_spark.cache import cache_folder; print(cache_folder(), end='')"
+        code = "from bpe_spark.kernels.cache import cache_folder; print(cache_folder(), end='')"
         environment = os.environ | {"XDG_CACHE_HOME": "", "TMPDIR": str(tmp_path)} | environment
         return subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
 

@@ -8,8 +8,8 @@ import pytest
 
 import bpe_spark
 from bpe_spark import BpeSparkError, Tokenizer
-from bpe_spark.formats.counts import RECORD
-from bpe_spark.storage import Storage
+from bpe_spark.stages.counts import RECORD
+from bpe_spark.storage.files import Storage
 
 TEXTS = ["low lower lowest\n", "new newer newest\n", "wide wider widest\n"] * 3
 

@@ -10,9 +10,9 @@ from corpora import mixed_text
 from tokenizers import ByteLevelBPETokenizer, Regex, pre_tokenizers
 
 from bpe_spark import BpeSparkError
-from bpe_spark.formats.exports import FILES
-from bpe_spark.pipeline.spark.cluster import Cluster
-from bpe_spark.words.pattern import PRESETS, resolve
+from bpe_spark.engine.cluster import Cluster
+from bpe_spark.text.pattern import PRESETS, resolve
+from bpe_spark.tokenizer.exports import FILES
 
 
 def rounds_of(folder):
@@ -82,7 +82,7 @@ def test_dropping_rare_pairs_changes_no_merge(
     train, corpus, tmp_path, small_budget, without_spark, monkeypatch, share
 ):
     monkeypatch.setattr("bpe_spark.bpe.pairs._DENSE_IDS", 0)
-    monkeypatch.setattr("bpe_spark.pipeline.bands._SLACK_DIVISOR", share)
+    monkeypatch.setattr("bpe_spark.stages.bands._SLACK_DIVISOR", share)
     small_budget(symbols=6000, tables=4 << 20)
     ours = train(corpus, vocab_size=2000, partitions=3)
     assert (ours.vocab, ours.merges) == trained_by_tokenizers(corpus, 2000)

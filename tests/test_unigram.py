@@ -7,17 +7,17 @@ from collections import Counter
 import numpy as np
 import pytest
 import tokenizers
+from bpe_spark.pipeline.models import unigram
 from corpora import mixed_text
 from generations import ids_in_tokenizers_1
 
 import bpe_spark
+from bpe_spark.commands.count import count
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.formats.checkpoints import Checkpoints
-from bpe_spark.pipeline.commands.count import count
-from bpe_spark.pipeline.models import unigram
+from bpe_spark.kernels.words import Words
+from bpe_spark.storage.checkpoints import Checkpoints
 from bpe_spark.unigram.lattice import segmented
 from bpe_spark.unigram.trie import Trie
-from bpe_spark.words.words import Words
 
 HELD_OUT = mixed_text(300, seed=1)
 AWKWARD = ["<0x41>", "a<0x0A>b", "<unk>", "x <unk>y", "  lead", "\n\n \t", "☃☃ é𐀀", "\0", ""]

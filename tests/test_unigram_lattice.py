@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bpe_spark.kernels.words import Words, concatenate
 from bpe_spark.unigram.lattice import LEAST_PROBABILITY, MAX_WORD, Expected, expect, segmented
 from bpe_spark.unigram.pruning import losses, maximised, probabilities, pruned
 from bpe_spark.unigram.seeds import seeds_of
 from bpe_spark.unigram.trie import Trie
-from bpe_spark.words.words import Words, concatenate
 
 LETTERS = "abc"
 

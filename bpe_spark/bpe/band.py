@@ -7,9 +7,9 @@ import numpy as np
 from bpe_spark.bpe.loop import Bound
 from bpe_spark.bpe.pairs import PairSet, as_pairs, count_fragments
 from bpe_spark.bpe.vocabulary import Vocabulary
-from bpe_spark.jit import Array
-from bpe_spark.words.table import Table
-from bpe_spark.words.words import Words
+from bpe_spark.kernels.jit import Array
+from bpe_spark.kernels.table import Table
+from bpe_spark.kernels.words import Words
 
 
 class Ranking(NamedTuple):
@@ -40,13 +40,13 @@ class Ranking(NamedTuple):
         return Bound(count + self.lost) if self.lost else Bound(count, *self.pairs[width].tolist())
 
 
-class Sample(NamedTuple):
+class WordSample(NamedTuple):
     words: Words
     of: int
     """The symbols in the table that the words were drawn from."""
 
 
-def choose_width(ranking: Ranking, most: int, sample: Sample, room: float) -> tuple[int, float]:
+def choose_width(ranking: Ranking, most: int, sample: WordSample, room: float) -> tuple[int, float]:
     """The widest band up to `most` whose fragments seem to fit `room`, and their likely size."""
     words = sample.words._replace(counts=np.ones(sample.words.rows, np.int64))
     table = Table(words.symbols.dtype, 64 * words.size + 4096, words.size // 8 + 1000, 0.2)

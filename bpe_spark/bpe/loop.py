@@ -13,8 +13,8 @@ import numpy as np
 
 from bpe_spark.bpe.pairs import pair_key
 from bpe_spark.bpe.vocabulary import Vocabulary
-from bpe_spark.jit import Array, Pointer, helper, int64, kernel, pointer, prefetch
-from bpe_spark.words.words import Words
+from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, pointer, prefetch
+from bpe_spark.kernels.words import Words
 
 BYTES_PER_SYMBOL = 40
 """The most memory that the loop needs for each symbol that it has room for."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe_spark.bpe.pairs import PART, PairSet, id_type, pair_key, shift_for
-from bpe_spark.jit import (
+from bpe_spark.kernels.jit import (
     Array,
     Pointer,
     copy_stride,
@@ -20,8 +20,8 @@ from bpe_spark.jit import (
     pointer,
     prefetch,
 )
-from bpe_spark.words.table import MAX_WORD_BYTES, Table
-from bpe_spark.words.words import Words, concatenate
+from bpe_spark.kernels.table import MAX_WORD_BYTES, Table
+from bpe_spark.kernels.words import Words, concatenate
 
 DROPPED = 0xFFFFFFFF
 """The id of an input symbol that is left out, so that its neighbours meet."""

@@ -5,9 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_spark.jit import Array, helper, int64, keep, kernel, lowest_bit, match64, pointer, prefetch
-from bpe_spark.words.table import Table
-from bpe_spark.words.words import Words, counts_at
+from bpe_spark.kernels.jit import (
+    Array,
+    helper,
+    int64,
+    keep,
+    kernel,
+    lowest_bit,
+    match64,
+    pointer,
+    prefetch,
+)
+from bpe_spark.kernels.table import Table
+from bpe_spark.kernels.words import Words, counts_at
 
 PART = 1 << 16
 """Symbols handled at a time: few enough to stay in the CPU's cache between passes."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bpe_spark.jit import Array
+from bpe_spark.kernels.jit import Array
 
 _BASE = 0x9E3779B97F4A7C15
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe_spark.bpe.merging import Merger
-from bpe_spark.jit import (
+from bpe_spark.kernels.jit import (
     Array,
     Pointer,
     common_prefix,
@@ -24,7 +24,7 @@ from bpe_spark.jit import (
     pointer,
     prefetch,
 )
-from bpe_spark.words.words import Words, copy_spans, offsets_of
+from bpe_spark.kernels.words import Words, copy_spans, offsets_of
 
 _LINE = 64  # Bytes 0 to 30 are the word, 31 its length, 32 to 62 its ids, and 63 their number.
 _HALF = 32

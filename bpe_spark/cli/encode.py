@@ -7,7 +7,7 @@ import click
 import bpe_spark
 from bpe_spark.cli import options
 from bpe_spark.cli.options import option
-from bpe_spark.settings import FORMATS
+from bpe_spark.settings.encoding import FORMATS
 
 
 @click.command()

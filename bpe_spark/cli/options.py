@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from bpe_spark.corpus.options import FORMATS
-from bpe_spark.settings import MODELS, NORMAL_FORMS, ROLES, TEMPLATES
+from bpe_spark.settings.reading import FORMATS
+from bpe_spark.settings.text import MODELS, NORMAL_FORMS, ROLES, TEMPLATES
 
 _Decorator = Callable[[Any], Any]
 

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_spark.corpus.documents import BATCH_BYTES, Tally, joined, offsets_of, strings, too_long
-from bpe_spark.corpus.options import MAX_DOCUMENT_BYTES, ReadOptions
 from bpe_spark.corpus.utf8 import is_utf8, view
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.settings.reading import MAX_DOCUMENT_BYTES, ReadOptions
 
 _PLAIN = (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())
 _BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())

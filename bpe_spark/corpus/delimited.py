@@ -11,9 +11,9 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from bpe_spark.corpus.documents import BATCH_BYTES, batch_of, joined, no_column, too_long
-from bpe_spark.corpus.options import MAX_DOCUMENT_BYTES
 from bpe_spark.corpus.streams import TextStream
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.settings.reading import MAX_DOCUMENT_BYTES
 
 _TITLE_ROWS = 30
 _NO_DELIMITER = "\udfff"

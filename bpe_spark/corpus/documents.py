@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bpe_spark.corpus.options import MAX_DOCUMENT_BYTES, ReadOptions
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.settings.reading import MAX_DOCUMENT_BYTES, ReadOptions
 
 BATCH_BYTES = 1 << 20
 _EXAMPLES = 5

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from pyarrow import fs
 
 from bpe_spark.corpus.names import Name, choose, is_hidden
-from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.errors import BpeSparkError, one_line
 from bpe_spark.progress import amount, counted
-from bpe_spark.storage import Storage, absolute
+from bpe_spark.settings.reading import ReadOptions
+from bpe_spark.storage.files import Storage, absolute
 
 _WILDCARD = re.compile(r"[*?\[]")
 _TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}

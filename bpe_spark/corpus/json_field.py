@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bpe_spark.corpus.utf8 import view
-from bpe_spark.jit import (
+from bpe_spark.kernels.jit import (
     Array,
     Pointer,
     helper,

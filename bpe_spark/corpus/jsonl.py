@@ -15,7 +15,7 @@ from bpe_spark.corpus.streams import Block, TextStream
 from bpe_spark.corpus.text import line_starts
 from bpe_spark.corpus.utf8 import is_utf8, view
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.jit import Array
+from bpe_spark.kernels.jit import Array
 
 _AS_TEXT = "or read the file as it stands with --input-format text"
 

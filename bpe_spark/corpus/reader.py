@@ -10,19 +10,19 @@ from bpe_spark.corpus.delimited import check_delimited, read_delimited
 from bpe_spark.corpus.documents import Tally
 from bpe_spark.corpus.files import InputFile
 from bpe_spark.corpus.jsonl import check_jsonl, read_jsonl
-from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.splits import Split, can_split
+from bpe_spark.corpus.ranges import FileRange, can_split
 from bpe_spark.corpus.streams import TextStream
-from bpe_spark.corpus.tables import read_table
+from bpe_spark.corpus.tables import read_rows
 from bpe_spark.corpus.text import check_text, read_text
 from bpe_spark.errors import BpeSparkError, one_line
-from bpe_spark.storage import Storage
+from bpe_spark.settings.reading import ReadOptions
+from bpe_spark.storage.files import Storage
 
 _TABLES = ("parquet", "arrow")
 
 
-def read_split(
-    split: Split,
+def read_range(
+    split: FileRange,
     options: ReadOptions,
     storage: Storage,
     tally: Tally,
@@ -56,10 +56,10 @@ def _check_head(
         if file.format in _TABLES:
             # No rows belong to an empty range, so this checks the schema alone.
             if not file.codec:
-                list(read_table(opened, Split(file, 0, 0), options, Tally(), columns))
+                list(read_rows(opened, FileRange(file, 0, 0), options, Tally(), columns))
             return
         _check_columns_exist(file, columns)
-        stream = TextStream(opened, Split(file, 0, file.size), options, Tally())
+        stream = TextStream(opened, FileRange(file, 0, file.size), options, Tally())
         stream.check_encoding()
         if file.format == "text":
             check_text(stream)
@@ -70,11 +70,15 @@ def _check_head(
 
 
 def _batches(
-    file: pa.NativeFile, split: Split, options: ReadOptions, tally: Tally, columns: Sequence[str]
+    file: pa.NativeFile,
+    split: FileRange,
+    options: ReadOptions,
+    tally: Tally,
+    columns: Sequence[str],
 ) -> Iterator[pa.RecordBatch]:
     form = split.file.format
     if form in _TABLES:
-        return read_table(file, split, options, tally, columns)
+        return read_rows(file, split, options, tally, columns)
     _check_columns_exist(split.file, columns)
     stream = TextStream(file, split, options, tally)
     if form == "text":

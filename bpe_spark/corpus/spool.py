@@ -10,9 +10,9 @@ import xxhash
 
 from bpe_spark.corpus.documents import BATCH_BYTES, joined, offsets_of, too_long
 from bpe_spark.corpus.files import InputFile
-from bpe_spark.corpus.options import MAX_DOCUMENT_BYTES
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.storage import Storage
+from bpe_spark.settings.reading import MAX_DOCUMENT_BYTES
+from bpe_spark.storage.files import Storage
 
 _FILE_BYTES = 256 << 20
 _ROW_BYTES = 32

@@ -11,9 +11,9 @@ from typing import Any
 import pyarrow as pa
 
 from bpe_spark.corpus.documents import BATCH_BYTES, Tally, too_long
-from bpe_spark.corpus.options import MAX_DOCUMENT_BYTES, ReadOptions
-from bpe_spark.corpus.splits import Split, can_split
+from bpe_spark.corpus.ranges import FileRange, can_split
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.settings.reading import MAX_DOCUMENT_BYTES, ReadOptions
 
 HEAD_BYTES = 64 << 10
 PADDING = 128
@@ -105,7 +105,7 @@ class TextStream:
     """The documents of one split, as UTF-8. `head` is how the whole file begins."""
 
     def __init__(
-        self, file: pa.NativeFile, split: Split, options: ReadOptions, tally: Tally
+        self, file: pa.NativeFile, split: FileRange, options: ReadOptions, tally: Tally
     ) -> None:
         self.location, self.options, self.tally = split.file.location, options, tally
         self._file, self._split = file, split

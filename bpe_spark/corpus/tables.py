@@ -13,10 +13,10 @@ import pyarrow as pa
 
 from bpe_spark.corpus.columns import check_type, pieces
 from bpe_spark.corpus.documents import BATCH_BYTES, Tally, batch_of, no_column
-from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.splits import Split
+from bpe_spark.corpus.ranges import FileRange
 from bpe_spark.corpus.streams import check_not_pointer, decompressed
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.settings.reading import ReadOptions
 
 _FIRST_ROWS, _MOST_ROWS = 16, 16384
 _BATCH_OVERHEAD = 1024
@@ -28,8 +28,12 @@ _IPC = pa.ipc.IpcReadOptions(use_threads=False)
 _Batches = Iterator[tuple[pa.RecordBatch, str, int]]
 
 
-def read_table(
-    file: pa.NativeFile, split: Split, options: ReadOptions, tally: Tally, columns: Sequence[str]
+def read_rows(
+    file: pa.NativeFile,
+    split: FileRange,
+    options: ReadOptions,
+    tally: Tally,
+    columns: Sequence[str],
 ) -> Iterator[pa.RecordBatch]:
     """The rows of the row groups or record batches that belong to `split`."""
     location, names = split.file.location, list(dict.fromkeys([options.text_column, *columns]))
@@ -83,7 +87,9 @@ def _check_schema(schema: pa.Schema, where: str, options: ReadOptions, names: li
     check_type(schema.field(options.text_column).type, where, options)
 
 
-def _parquet(file: pa.NativeFile, split: Split, options: ReadOptions, names: list[str]) -> _Batches:
+def _parquet(
+    file: pa.NativeFile, split: FileRange, options: ReadOptions, names: list[str]
+) -> _Batches:
     """A row group belongs to the range that holds its middle, were the groups to fill the file."""
     import pyarrow.parquet as pq
 
@@ -109,7 +115,9 @@ def _parquet(file: pa.NativeFile, split: Split, options: ReadOptions, names: lis
         before, first_row = before + group.total_byte_size + 1, first_row + group.num_rows
 
 
-def _arrow(file: pa.NativeFile, split: Split, options: ReadOptions, names: list[str]) -> _Batches:
+def _arrow(
+    file: pa.NativeFile, split: FileRange, options: ReadOptions, names: list[str]
+) -> _Batches:
     """Arrow has two layouts: a file with an index, and a stream, which `datasets` saves."""
     is_indexed = file.read_at(len(_ARROW_FILE), 0) == _ARROW_FILE
     if not is_indexed:
@@ -137,7 +145,7 @@ class _Messages(io.RawIOBase):
     The number of each batch that is let through is added to `numbers`.
     """
 
-    def __init__(self, file: pa.NativeFile, split: Split, numbers: list[int]) -> None:
+    def __init__(self, file: pa.NativeFile, split: FileRange, numbers: list[int]) -> None:
         self._file, self._left = file, 0
         self._ranges = self._wanted(split, numbers)
 
@@ -153,7 +161,7 @@ class _Messages(io.RawIOBase):
         self._left -= size
         return self._file.read_buffer(size)
 
-    def _wanted(self, split: Split, numbers: list[int]) -> Iterator[tuple[int, int]]:
+    def _wanted(self, split: FileRange, numbers: list[int]) -> Iterator[tuple[int, int]]:
         at, number, size = 0, 0, self._file.size()
         while at < size and (at < split.end or not at):
             try:

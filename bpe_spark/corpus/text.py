@@ -10,7 +10,7 @@ from bpe_spark.corpus.documents import batch_of, joined, strings
 from bpe_spark.corpus.streams import Block, TextStream
 from bpe_spark.corpus.utf8 import is_utf8, view
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.jit import Array, count_bits, kernel, lowest_bit, match64, pointer
+from bpe_spark.kernels.jit import Array, count_bits, kernel, lowest_bit, match64, pointer
 
 
 def check_text(stream: TextStream) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bpe_spark.jit import Array, kernel, match64, pointer
+from bpe_spark.kernels.jit import Array, kernel, match64, pointer
 
 _SMALL = 4096
 

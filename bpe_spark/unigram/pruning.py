@@ -6,10 +6,10 @@ probabilities, and are integers, so that a checkpoint holds them exactly.
 
 import numpy as np
 
-from bpe_spark.jit import Array
+from bpe_spark.kernels.jit import Array
+from bpe_spark.kernels.words import Words
 from bpe_spark.unigram.lattice import LEAST_PROBABILITY, segmented
 from bpe_spark.unigram.trie import Trie
-from bpe_spark.words.words import Words
 
 _WHOLE = 2.0**56
 _TOKEN_COST = 4.0  # Nats of likelihood that we would give up to save one token.

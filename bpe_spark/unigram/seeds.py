@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bpe_spark.jit import Array, kernel
-from bpe_spark.words.words import Words
+from bpe_spark.kernels.jit import Array, kernel
+from bpe_spark.kernels.words import Words
 
 
 def seeds_of(alphabet: int, pairs: Array, dtype: np.dtype) -> Words:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_spark.jit import Array, Pointer, helper, int64, kernel, mix, pointer
-from bpe_spark.words.words import Words
+from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, mix, pointer
+from bpe_spark.kernels.words import Words
 
 ROOT = np.uint64(0x243F6A8885A308D3)
 _ODD = np.uint64(0x9E3779B97F4A7C15)

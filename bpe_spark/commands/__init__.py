@@ -1,0 +1,1 @@
+"""One home for each command, from its options to its output."""

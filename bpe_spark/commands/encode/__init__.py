@@ -1,0 +1,1 @@
+"""`encode`: plan the parts, encode them, shuffle, and publish the shards."""

@@ -1,0 +1,185 @@
+"""Parquet with a list of ids in each row.
+
+pyarrow takes as long to write ids as we take to find them, and gives each four bytes. But if a
+column's dictionary is 0, 1, 2, ..., then bit-packed indices into it are the ids just as they lie
+in memory. So a file of ids alone is written here, by parquet-format's `parquet.thrift`.
+"""
+
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bpe_spark.kernels.jit import Array, kernel, pointer, store64
+from bpe_spark.kernels.words import from_column
+from bpe_spark.version import __version__
+
+IDS = "input_ids"
+_GROUP_BYTES = 32 << 20
+_MOST_IN_DICTIONARY = 1 << 21
+_MAGIC = b"PAR1"
+_I32, _I64, _BINARY, _LIST, _STRUCT = 5, 6, 8, 9, 12  # Thrift's compact protocol.
+_INT32, _REQUIRED, _REPEATED, _AS_LIST, _DATA_PAGE, _DICTIONARY_PAGE = 1, 0, 2, 3, 0, 2
+_PLAIN, _RLE, _RLE_DICTIONARY = 0, 3, 8
+
+
+def ids_of(batch: pa.RecordBatch) -> tuple[Array, Array]:
+    """The ids in a batch's first column, and the length of each row."""
+    column = batch.column(0)
+    offsets = from_column(column.offsets)
+    return from_column(column.values)[offsets[0] : offsets[-1]], np.diff(offsets)
+
+
+def write_parquet(file: pa.NativeFile, batches: Iterable[pa.RecordBatch], vocab_size: int) -> None:
+    """`batches` are one or more, with the ids first and then any other columns."""
+    batches = iter(batches)
+    first = next(batches)
+    if first.num_columns == 1 and vocab_size <= _MOST_IN_DICTIONARY:
+        _write_ids(file, chain([first], batches), vocab_size)
+    else:
+        _write_columns(file, chain([first], batches), first.schema)
+
+
+def _write_columns(file: Any, batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> None:
+    import pyarrow.parquet as pq
+
+    kind = pa.list_(pa.field("element", pa.int32(), nullable=False))
+    schema, others = schema.set(0, pa.field(IDS, kind, nullable=False)), schema.names[1:]
+    settings = {"use_dictionary": others, "write_statistics": others, "write_batch_size": 1 << 14}
+    with pq.ParquetWriter(file, schema, **settings) as writer:
+        group: list[pa.RecordBatch] = []
+        size = 0
+        for batch in chain(batches, [None]):
+            if batch is not None:
+                columns = [batch.column(0).cast(kind), *batch.columns[1:]]
+                group.append(pa.RecordBatch.from_arrays(columns, schema=schema))
+                size += group[-1].nbytes
+            if group and (batch is None or size >= _GROUP_BYTES):
+                writer.write_table(pa.Table.from_batches(group))
+                group, size = [], 0
+
+
+def _write_ids(file: pa.NativeFile, batches: Iterable[pa.RecordBatch], vocab_size: int) -> None:
+    dictionary = np.arange(vocab_size, dtype="<i4")
+    described = _struct({1: (_I32, vocab_size), 2: (_I32, _PLAIN)})
+    groups, all_rows, batches = [], 0, iter(batches)
+    file.write(_MAGIC)
+    for first in batches:
+        start, rows, entries = file.tell(), 0, 0
+        _write_page(file, _DICTIONARY_PAGE, {7: (_STRUCT, described)}, [dictionary])
+        data = file.tell()
+        for batch in chain([first], batches):
+            entries += _write_rows(file, *ids_of(batch))
+            rows += batch.num_rows
+            if file.tell() - start >= _GROUP_BYTES:
+                break
+        groups.append(_row_group(start, data, file.tell(), rows, entries))
+        all_rows += rows
+    footer = _footer(groups, all_rows)
+    file.write(footer + len(footer).to_bytes(4, "little") + _MAGIC)
+
+
+def _write_rows(file: pa.NativeFile, ids: Array, lengths: Array) -> int:
+    """Write one page. Returns its entries: one for each id, and one for each empty row."""
+    sizes = np.maximum(lengths, 1)
+    ends = np.cumsum(sizes)
+    entries, starts = int(ends[-1]), ends - sizes
+    repetition = _ones_except(starts, entries)
+    definition = _ones_except(starts[lengths == 0], entries)
+    width, padding = min(ids.itemsize, 3), -len(ids) % 8
+    values = ids if width == 2 else _three_bytes_each(ids)
+    opening = bytes([8 * width]) + (
+        _varint((len(ids) + padding) // 8 << 1 | 1) if len(ids) else b""
+    )
+    encodings = {2: (_I32, _RLE_DICTIONARY), 3: (_I32, _RLE), 4: (_I32, _RLE)}
+    described = _struct({1: (_I32, entries), **encodings})
+    parts = [repetition + definition + opening, values, bytes(padding * width)]
+    _write_page(file, _DATA_PAGE, {5: (_STRUCT, described)}, parts)
+    return entries
+
+
+def _ones_except(zeros: Array, count: int) -> bytes:
+    """`count` levels of one bit, as one run of the RLE and bit-packing hybrid, after its size."""
+    run = _varint(count << 1) + b"\x01"
+    if len(zeros):
+        levels = np.ones(count, bool)
+        levels[zeros] = False
+        bits = np.packbits(levels, bitorder="little")
+        run = _varint(len(bits) << 1 | 1) + bits.tobytes()
+    return len(run).to_bytes(4, "little") + run
+
+
+@kernel
+def _three_bytes_each(ids: Array) -> Array:
+    packed = np.empty(3 * len(ids) + 8, np.uint8)
+    for at in range(len(ids)):
+        store64(pointer(packed), 3 * at, np.uint64(ids[at]))
+    return packed[: 3 * len(ids)]
+
+
+def _write_page(file: pa.NativeFile, kind: int, header: dict[int, Any], parts: list[Any]) -> None:
+    size = sum(memoryview(part).nbytes for part in parts)
+    for part in [_struct({1: (_I32, kind), 2: (_I32, size), 3: (_I32, size), **header}), *parts]:
+        file.write(part)
+
+
+def _row_group(start: int, data: int, end: int, rows: int, entries: int) -> bytes:
+    column = {
+        1: (_I32, _INT32),
+        2: (_LIST, (_I32, [_PLAIN, _RLE, _RLE_DICTIONARY])),
+        3: (_LIST, (_BINARY, [IDS, "list", "element"])),
+        4: (_I32, 0),  # No compression, so the two sizes are equal.
+        5: (_I64, entries),
+        6: (_I64, end - start),
+        7: (_I64, end - start),
+        9: (_I64, data),
+        11: (_I64, start),
+    }
+    chunk = _struct({2: (_I64, 0), 3: (_STRUCT, _struct(column))})
+    return _struct({1: (_LIST, (_STRUCT, [chunk])), 2: (_I64, end - start), 3: (_I64, rows)})
+
+
+def _footer(groups: list[bytes], rows: int) -> bytes:
+    as_list = {6: (_I32, _AS_LIST), 10: (_STRUCT, _struct({3: (_STRUCT, _struct({}))}))}
+    schema: list[dict[int, Any]] = [
+        {4: (_BINARY, "schema"), 5: (_I32, 1)},
+        {3: (_I32, _REQUIRED), 4: (_BINARY, IDS), 5: (_I32, 1), **as_list},
+        {3: (_I32, _REPEATED), 4: (_BINARY, "list"), 5: (_I32, 1)},
+        {1: (_I32, _INT32), 3: (_I32, _REQUIRED), 4: (_BINARY, "element")},
+    ]
+    return _struct(
+        {
+            1: (_I32, 2),
+            2: (_LIST, (_STRUCT, [_struct(element) for element in schema])),
+            3: (_I64, rows),
+            4: (_LIST, (_STRUCT, groups)),
+            6: (_BINARY, f"bpe-spark version {__version__}"),
+        }
+    )
+
+
+def _struct(fields: dict[int, Any]) -> bytes:
+    """A Thrift struct, from the (type, value) of each field, by rising ids of at most 15."""
+    encoded, last = b"", 0
+    for number, (kind, value) in fields.items():
+        encoded += bytes([number - last << 4 | kind]) + _value(kind, value)
+        last = number
+    return encoded + b"\0"
+
+
+def _value(kind: int, value: Any) -> bytes:
+    """Numbers are not negative, texts are ASCII, and structs are already encoded."""
+    if kind == _LIST:
+        kind, items = value
+        count = len(items)
+        opening = bytes([min(count, 15) << 4 | kind]) + (_varint(count) if count >= 15 else b"")
+        return opening + b"".join(_value(kind, item) for item in items)
+    if kind == _BINARY:
+        return _varint(len(value)) + value.encode()
+    return value if kind == _STRUCT else _varint(value << 1)
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)

@@ -1,0 +1,151 @@
+"""Plan the parts of a corpus, and encode each into shards of its own."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from bpe_spark.commands.encode.folder import Part, PartRecords
+from bpe_spark.commands.encode.parquet import IDS
+from bpe_spark.commands.encode.writers import ShardFormat, encoded_batch
+from bpe_spark.corpus.columns import check_type
+from bpe_spark.corpus.documents import Tally
+from bpe_spark.corpus.ranges import FileRange, plan_tasks, total_work, work_bytes
+from bpe_spark.engine.cluster import Cluster, Task
+from bpe_spark.errors import BpeSparkError, LongWordError
+from bpe_spark.settings.reading import ReadOptions
+from bpe_spark.stages.reading import (
+    frame_batches,
+    frame_documents,
+    map_frame,
+    numbered,
+    read_ranges,
+)
+from bpe_spark.stages.sources import Source
+from bpe_spark.tokenizer.encoder import Encoder
+
+Plan = list[list[list[int]]]
+"""For each part, its ranges: the index of a file, and a start and an end in it."""
+
+_PARTS = 64
+_LEAST_BYTES, _MOST_BYTES = 16_000_000, 256_000_000
+
+
+def usual_shard_bytes(total: int) -> int:
+    """Enough parts for many cores, whatever this run has, and no more than that needs."""
+    return min(max(math.ceil(total / _PARTS), _LEAST_BYTES), _MOST_BYTES)
+
+
+def plan_parts(source: Source, shard_bytes: int | None) -> Plan:
+    total = total_work(source.files)
+    tasks = plan_tasks(source.files, source.options, shard_bytes or usual_shard_bytes(total))
+    index = {file: at for at, file in enumerate(source.files)}
+    return [[[index[file], start, end] for file, start, end in splits] for splits in tasks]
+
+
+class Encoding(NamedTuple):
+    """What a task needs to turn documents into shards."""
+
+    encoder: Encoder
+    form: ShardFormat
+    options: ReadOptions
+    columns: Sequence[str]
+    stage: PartRecords
+
+    def part(self, task: Task, batches: Iterable[pa.RecordBatch], tally: Tally) -> Part:
+        encoded = (encoded_batch(*self.encoder.encode(b.column(0)), _plain(b)) for b in batches)
+        return Part(self.form.write(task.workspace, encoded), tally)
+
+
+def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Without dictionaries, which differ from batch to batch."""
+    columns = [
+        c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in batch.columns
+    ]
+    return pa.RecordBatch.from_arrays(columns, batch.schema.names)
+
+
+def encode_files(
+    cluster: Cluster, encoding: Encoding, source: Source, missing: Mapping[int, list[list[int]]]
+) -> dict[int, Part]:
+    """Each task does many parts, so that its cache stays warm."""
+    if not missing:
+        return {}
+    parts = [
+        (number, [FileRange(source.files[file], start, end) for file, start, end in ranges])
+        for number, ranges in missing.items()
+    ]
+    parts.sort(key=lambda part: -sum(map(work_bytes, part[1])))
+    splits = [split for _, each in parts for split in each]
+    tasks = min(len(parts), cluster.task_count(sum(map(work_bytes, splits))))
+    groups = [sorted(parts[first::tasks]) for first in range(tasks)]
+    size = sum(split.end - split.start for split in splits)
+    done = cluster.map("encode", partial(_on_files, encoding), groups, size)
+    return {number: part for group in done for number, part in group.items()}
+
+
+def _on_files(
+    encoding: Encoding, task: Task, parts: list[tuple[int, list[FileRange]]]
+) -> dict[int, Part]:
+    done = {}
+    for number, splits in parts:
+        if part := encoding.stage.load(number):  # An earlier attempt at this task got so far.
+            task.advance(sum(split.end - split.start for split in splits))
+        else:
+            tally = Tally()
+            batches = read_ranges(task, splits, encoding.options, tally, encoding.columns)
+            try:
+                part = encoding.part(task, batches, tally)
+            except LongWordError as error:
+                first, last = splits[0].file.location, splits[-1].file.location
+                where = first if first == last else f"a file from {first} to {last}"
+                raise BpeSparkError(f"in {where}, {error}") from None
+            task.workspace.check_owner()
+            encoding.stage.commit(number, part)
+        done[number] = part
+    return done
+
+
+def encode_frame(cluster: Cluster, encoding: Encoding, frame: Any) -> dict[int, Part]:
+    """Each partition is a part.
+
+    A DataFrame may deal its rows differently each time that it runs, so no part is recorded for a
+    later run, and those that count are the ones whose attempts Spark accepts.
+    """
+    names = [encoding.options.text_column, *encoding.columns]
+    return dict(map_frame(cluster, "encode", partial(_on_frame, encoding), frame, names))
+
+
+def _on_frame(encoding: Encoding, task: Task, batches: Iterator[pa.RecordBatch]) -> Part:
+    tally = Tally()
+    checked = frame_batches(task, batches, encoding.options, tally, encoding.columns)
+    return encoding.part(task, checked, tally)
+
+
+def with_ids(frame: Any, encoder: Encoder, options: ReadOptions) -> Any:
+    """`frame` with a last column of ids, in place of any that it had."""
+    from pyspark.sql.types import ArrayType, IntegerType, StructType
+
+    if options.text_column != IDS:
+        frame = frame.drop(IDS)
+    names, at = [*frame.columns, IDS], frame.columns.index(options.text_column)
+    frame = numbered(frame)
+    schema = StructType([*frame.schema.fields]).add(IDS, ArrayType(IntegerType()))
+    shared = frame.sparkSession.sparkContext.broadcast(encoder)
+
+    def on_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for documents, rows in frame_documents(batches, at, options, Tally()):
+            ids, offsets = shared.value.encode(documents)
+            column = encoded_batch(ids.astype("int32"), offsets, rows.select([at])).column(0)
+            yield rows.append_column(IDS, column)
+
+    return frame.mapInArrow(on_partition, schema).toDF(*names)
+
+
+def check_text_type(frame: Any, options: ReadOptions) -> None:
+    """Refuse a column that is not text before any job runs."""
+    from pyspark.sql.pandas.types import to_arrow_type
+
+    check_type(to_arrow_type(frame.schema[options.text_column].dataType), "the DataFrame", options)

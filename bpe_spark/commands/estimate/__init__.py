@@ -1,0 +1,1 @@
+"""`estimate`: tell from a sample what `train` would need."""

@@ -1,0 +1,126 @@
+"""The `estimate` command: tell from a sample what `train` would need. It runs no Spark job."""
+
+import math
+import os
+from bisect import bisect_left
+from dataclasses import replace
+from typing import Any
+
+from bpe_spark.commands.estimate.advice import Estimate, flags_of
+from bpe_spark.commands.estimate.growth import Growth
+from bpe_spark.commands.estimate.needs import Needs
+from bpe_spark.commands.estimate.sample import TextSample, take_sample
+from bpe_spark.commands.job import Request
+from bpe_spark.corpus.ranges import plan_tasks, total_work
+from bpe_spark.engine.budget import Budget
+from bpe_spark.engine.engine import open_engine
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.models.model import model_for
+from bpe_spark.progress import Progress
+from bpe_spark.settings.checks import require_whole
+from bpe_spark.settings.mixture import Mixture
+from bpe_spark.stages.reading import report_skipped
+from bpe_spark.stages.sources import Source, named, open_source, paths_in
+from bpe_spark.storage.files import Location, absolute
+from bpe_spark.text.counting import sampled
+from bpe_spark.text.pattern import SUPERWORDS, resolve
+from bpe_spark.text.splitter import SplitSettings, Splitter
+
+_GIB = 1 << 30
+
+
+def estimate(
+    inputs: Any,
+    *,
+    cores: int | None = None,
+    executors: int = 1,
+    output: Location = "tokenizer",
+    spark: Any = None,
+    **options: Any,
+) -> Estimate:
+    """What `train` would need for the same files and options. Nothing is written.
+
+    There would be `executors` machines or executors, each with `cores`, or as many as are here.
+    """
+    require_whole("cores", cores, 1)
+    require_whole("executors", executors, 1)
+    request, cores = Request.of(inputs, output, spark, dict(options)), cores or _cores_here()
+    resources, given = request.resources, named(inputs, request.read.text_column)
+    if request.counts or not all(isinstance(each, list) for _, each in given):
+        raise BpeSparkError(
+            "estimate samples files of text, so it cannot take counts, a DataFrame or an iterable. "
+            "Name the files that those are made from."
+        )
+    paths, progress = paths_in(given), Progress(resources.quiet)
+    with open_engine(spark) as engine:
+        storage = engine.storage(request.train.base, *paths)
+    splits = [model_for(request.text, request.train, storage).split]
+    if request.train.superword_from:
+        pattern = resolve(request.train.superword_pattern or SUPERWORDS)
+        splits.append(replace(splits[0], patterns=(pattern,)))
+    source = open_source("corpus", paths, request.read, storage, [absolute(output)])
+    progress.say(f"sampling {source.description}")
+    sample = take_sample(source.files, request.read, storage)
+    report_skipped(progress, sample.tally)
+    if sample.heads_only:
+        progress.warn(
+            "these files can be read only from the start, so the sample is of their beginnings. "
+            "If later text differs, there will be more words."
+        )
+    tasks = _tasks(source, resources.partitions or cores * executors)
+    budget, text = Budget.of(resources.memory_bytes), sample.text_bytes * request.mixture.sample
+    growths = [_growth(sample, split, request.mixture) for split in splits]
+    stages = [
+        Needs.of(growth, text, tasks, budget.tables, budget.symbols, request.train.sizes[-1])
+        for growth in growths
+    ]
+    largest = max(stages, key=lambda stage: stage.symbols)
+    merges = request.text.model != "unigram"
+    helps = merges and len(stages) == 1 and largest.rounds > 1
+    passed_on = {"output": output, **options, "master": None}
+    return Estimate(
+        text_bytes=round(text),
+        sampled_bytes=sample.nbytes,
+        exact=sample.nbytes == sample.text_bytes,
+        distinct_words=round(largest.words),
+        word_bytes=round(largest.symbols),
+        rounds=sum(stage.rounds for stage in stages) if merges else None,
+        one_round_memory=_memory_for(1.1 * largest.symbols) if helps else None,
+        process_memory=resources.memory_bytes,
+        cores=cores,
+        table_bytes=round(sum(stage.table for stage in stages)),
+        rewritten_bytes=round(largest.rewritten),
+        shuffle_bytes=round(largest.shuffle),
+        executors=executors,
+        master=resources.master,
+        arguments=(*paths, *flags_of(passed_on, paths)),
+    )
+
+
+def _cores_here() -> int:
+    usable = getattr(os, "sched_getaffinity", None)
+    return len(usable(0)) if usable else os.cpu_count() or 1
+
+
+def _tasks(source: Source, wanted: int) -> int:
+    """There are fewer than `wanted` if the files cannot be split."""
+    total = total_work(source.files)
+    return len(plan_tasks(source.files, source.options, max(math.ceil(total / wanted), 1 << 20)))
+
+
+def _growth(sample: TextSample, split: SplitSettings, mixture: Mixture) -> Growth:
+    """If training would see less text than we have, we look at just as much."""
+    share = min(1.0, mixture.sample * sample.text_bytes / max(sample.nbytes, 1))
+    windows = (sampled(window, share, mixture.seed) for window in sample.windows)
+    growth = Growth.of(windows, sample.nbytes * share, Splitter(split))
+    if not growth.words.total:
+        hint = " Try a larger --sample." if mixture.sample < 1 else ""
+        raise BpeSparkError(f"the sample is empty: it has no text but special tokens.{hint}")
+    return growth
+
+
+def _memory_for(symbols: float) -> int | None:
+    """The least whole gibibytes in which the driver has room for `symbols`."""
+    sizes = range(_GIB, 256 * _GIB, _GIB)
+    at = bisect_left(sizes, symbols, key=lambda memory: Budget.of(memory).symbols)
+    return sizes[at] if at < len(sizes) else None

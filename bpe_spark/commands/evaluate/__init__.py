@@ -1,0 +1,1 @@
+"""`evaluate`: measure tokenizers on held-out text, and report on them."""

@@ -1,0 +1,1 @@
+"""Where tasks run, and the memory that each may take."""

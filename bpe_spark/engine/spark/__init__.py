@@ -1,0 +1,1 @@
+"""The Spark engine: the only code that imports pyspark."""

@@ -1,1 +1,0 @@
-"""Measure tokenizers on text, and report on them. Nothing here uses Spark."""

@@ -1,1 +1,0 @@
-"""What we store: tokenizer files, word counts, checkpoints and token shards."""

@@ -1,1 +1,0 @@
-"""Token shards: their file formats, and the records of a folder of them."""

@@ -1,0 +1,1 @@
+"""What every kernel is built from: numba's set-up, the hash table, and ragged arrays."""

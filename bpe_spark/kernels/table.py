@@ -1,0 +1,346 @@
+"""The hash table: short sequences to int64 values, in a fixed amount of memory.
+
+It counts words, fragments and pairs, and caches merged runs. A slot is two uint64 of key and a
+value. A key of up to 15 bytes is held in the slot, with its length in the top byte. A longer key
+is held in an arena, and the slot has half of its hash, its length and its place.
+
+Most occurrences are of a few short keys. When counting, a small sieve in front of the table takes
+those at half the cost: each of its cells belongs to the first short key that hashes to it.
+"""
+
+import secrets
+from collections.abc import Iterator
+
+import numpy as np
+import numpy.typing as npt
+
+from bpe_spark.kernels.jit import (
+    Array,
+    Pointer,
+    helper,
+    int64,
+    kernel,
+    load64,
+    lowest_bit,
+    mix,
+    on_stack,
+    pointer,
+    prefetch,
+    store64,
+)
+from bpe_spark.kernels.words import Words
+
+MAX_WORD_BYTES = 8 << 20
+"""The longest pre-token that we accept."""
+NOTHING = np.empty(0, np.int64)
+
+_LOAD = 0.7
+_BATCH = 128  # Keys hashed and prefetched before any is looked up.
+_BATCH_WORDS = 3 * _BATCH
+_DRAIN_SLOTS, _DRAIN_BYTES = 1 << 15, 2 << 20  # About the most in one piece that comes out.
+_SIEVE_BITS = 14
+_SIEVE_LIFE = 1 << 22  # Keys after which its cells are dealt anew, as the text may have changed.
+_LONG = np.uint64(0xFF << 56)
+_LOW_HALF = np.uint64(0xFFFFFFFF)
+_ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
+_MASKS = np.array(
+    [[(1 << 8 * min(size, 8)) - 1, (1 << 8 * max(size - 8, 0)) - 1] for size in range(17)],
+    np.uint64,
+).ravel()
+# For each length, what to keep of eight bytes and what to add. All longer keys come out as _LONG.
+_SHORT_KEYS = np.array(
+    [*([(1 << 8 * size) - 1, size + 1 << 56] for size in range(8)), [0, _LONG]], np.uint64
+).ravel()
+
+
+class Table:
+    """Takes at most `memory` bytes, and less if there will be at most `most_keys` keys.
+
+    `arena_share` of the memory is for keys over 15 bytes.
+    """
+
+    def __init__(
+        self,
+        dtype: npt.DTypeLike,
+        memory: int,
+        most_keys: int = 1 << 31,
+        arena_share: float = 0.45,
+    ) -> None:
+        self.dtype = np.dtype(dtype)
+        slots = max(8, min(int(memory * (1 - arena_share)) // 24, 2 * most_keys + 8, 1 << 28))
+        self.slots = np.zeros((slots, 3), np.uint64)
+        arena = min(max(memory - self.slots.nbytes, 1), 1 << 31)
+        # The spare room takes any one key, and costs no memory until it is written to.
+        self._arena = np.empty(arena + 4 * MAX_WORD_BYTES + 16, np.uint8)
+        # Keys come out of one table in slot order; with a shared seed they would crowd the next.
+        self._state = np.array([0, 0, int(slots * _LOAD), arena, secrets.randbits(63)])
+        # The room that the load limit leaves must take all the sieve's keys.
+        self._sieve = np.zeros(((slots >> _SIEVE_BITS >= 8) << _SIEVE_BITS, 2), np.uint64)
+        self._sieved = 0
+
+    def __len__(self) -> int:
+        return int(self._state[0])
+
+    def add(
+        self,
+        symbols: Array,
+        starts: Array,
+        ends: Array,
+        counts: Array = NOTHING,
+        places: Array = NOTHING,
+    ) -> int:
+        """Add `counts[i]`, or 1, to each key `symbols[starts[i]:ends[i]]` until the table is full.
+
+        Returns how many were added. Given `places`, it adds no counts, but writes there the index
+        of each key's value in `slots.ravel()`. A new key's value is 0.
+        """
+        data, width = symbols.view(np.uint8), symbols.itemsize
+        return _add(self.slots, self._arena, self._state, data, width, starts, ends, counts, places)
+
+    def count(
+        self, symbols: Array, starts: Array, ends: Array, counts: Array = NOTHING
+    ) -> Iterator[Words]:
+        """Add keys whose `starts` rise, and yield the table's contents whenever it is full."""
+        if self._sieved > _SIEVE_LIFE:
+            self._empty_sieve()
+            if len(self) >= self._state[2]:
+                yield from self.drain()
+        if len(self._sieve):
+            self._sieved += len(starts)
+            data, width = symbols.view(np.uint8), symbols.itemsize
+            starts, ends, counts = _sift(self._sieve, data, width, starts, ends, counts)
+        done = 0
+        while True:
+            done += self.add(symbols, starts[done:], ends[done:], counts[done:])
+            if done == len(starts):
+                return
+            yield from self.drain()
+
+    def drain(self, above: int = 0) -> Iterator[Words]:
+        """Empty the table, and yield in pieces the keys whose count is over `above`."""
+        self._empty_sieve()
+        step = min(_DRAIN_SLOTS, len(self.slots) * _DRAIN_BYTES // (int(self._state[1]) + 1) + 1)
+        for first in range(0, len(self.slots) if len(self) else 0, step):
+            slots = self.slots[first : first + step]
+            data, offsets, counts = _take_out(slots, self._arena, above)
+            if len(counts):
+                yield Words(data.view(self.dtype), offsets // self.dtype.itemsize, counts)
+        self._state[:2] = 0
+
+    def _empty_sieve(self) -> None:
+        if self._sieved:
+            keys, counts = self._sieve[self._sieve[:, 1] != 0].T.copy()
+            starts = np.arange(0, keys.nbytes, 8, dtype=np.uint32)
+            ends = starts + keys.view(np.uint8)[7::8] - np.uint32(1)
+            limits, self._state[2:4] = self._state[2:4].copy(), 1 << 62
+            self.add(keys.view(np.uint8), starts, ends, counts.view(np.int64))
+            self._state[2:4], self._sieve[:], self._sieved = limits, 0, 0
+
+    def doubled(self) -> "Table":
+        """Move the keys to a table with room for twice as many."""
+        slots, arena = 2 * self.slots.nbytes + 48, 2 * int(self._state[1]) + (1 << 20)
+        larger = Table(self.dtype, slots + arena, arena_share=arena / (slots + arena))
+        for symbols, offsets, counts in self.drain():
+            larger.add(symbols, offsets[:-1], offsets[1:], counts)
+        return larger
+
+    def clear(self) -> None:
+        self.slots[:] = 0
+        self._state[:2] = 0
+
+
+def hashes(data: Array, offsets: Array, seed: int = 0) -> Array:
+    """A uint64 hash of each span between `offsets`, the same on every machine."""
+    return _hashes(data.view(np.uint8), data.itemsize, offsets, seed)
+
+
+@helper
+def _head(data: Pointer, available: int, at: int, size: int) -> tuple[np.uint64, np.uint64]:
+    """The `size` bytes from `at`, which are at most 16, as two zero-padded words."""
+    if at + 16 <= available:
+        masks = pointer(_MASKS)
+        return load64(data, at) & masks[2 * size], load64(data, at + 8) & masks[2 * size + 1]
+    low = high = np.uint64(0)
+    for step in range(size - 1, -1, -1):
+        low, high = (
+            low << np.uint64(8) | np.uint64(data[at + step]),
+            high << np.uint64(8) | low >> np.uint64(56),
+        )
+    return low, high
+
+
+@helper
+def _key(
+    data: Pointer, available: int, at: int, size: int, seed: np.uint64
+) -> tuple[np.uint64, np.uint64, np.uint64]:
+    """A span's two words of key, without a long key's place, and its hash."""
+    if size < 16:
+        low, high = _head(data, available, at, size)
+        high |= np.uint64(size + 1) << np.uint64(56)
+        return low, high, mix(low ^ seed, high ^ _ODD[0]) * _ODD[1]
+    digest = seed + np.uint64(size)
+    for step in range(at, at + size - 16, 16):
+        digest = mix(load64(data, step) ^ _ODD[1], load64(data, step + 8) ^ digest)
+    last = at + size - 16
+    digest = mix(load64(data, last) ^ _ODD[0], load64(data, last + 8) ^ digest) * _ODD[1]
+    return digest << np.uint64(32) | np.uint64(size), _LONG, digest
+
+
+@helper
+def _same(left: Pointer, left_at: int, right: Pointer, right_at: int, size: int) -> bool:
+    differences = load64(left, left_at + size - 8) ^ load64(right, right_at + size - 8)
+    step = 0
+    while step < size - 8 and not differences:
+        differences = load64(left, left_at + step) ^ load64(right, right_at + step)
+        step += 8
+    return not differences
+
+
+@helper
+def _copy(source: Pointer, at: int, target: Pointer, to: int, size: int) -> None:
+    """Copy 8 or more bytes."""
+    step = 0
+    while step < size - 8:
+        store64(target, to + step, load64(source, at + step))
+        step += 8
+    store64(target, to + size - 8, load64(source, at + size - 8))
+
+
+@kernel
+def _add(
+    slots: Array,
+    arena: Array,
+    state: Array,
+    data: Array,
+    width: int,
+    starts: Array,
+    ends: Array,
+    counts: Array,
+    places: Array,
+) -> int:
+    """See `Table.add`. `state` is: keys held, arena used, the limits of those two, the seed."""
+    cell, long_keys, text = pointer(slots), pointer(arena), pointer(data)
+    start_of, end_of, count_of = pointer(starts), pointer(ends), pointer(counts)
+    seed, capacity, cells = np.uint64(state[4]), np.uint64(len(slots)), slots.size
+    keys, place_of = on_stack(_BATCH_WORDS), pointer(places)
+    for first in range(0, len(starts), _BATCH):
+        rows = min(_BATCH, len(starts) - first)
+        for row in range(rows):
+            at = int64(start_of[first + row]) * width
+            size = int64(end_of[first + row]) * width - at
+            keys[3 * row], keys[3 * row + 1], digest = _key(text, len(data), at, size, seed)
+            home = 3 * int64((digest >> np.uint64(32)) * capacity >> np.uint64(32))
+            keys[3 * row + 2] = home
+            prefetch(cell, home)
+            prefetch(cell, home + 2)
+        for row in range(rows):
+            low, high, slot = keys[3 * row], keys[3 * row + 1], int64(keys[3 * row + 2])
+            while (cell[slot] ^ low) | (cell[slot + 1] ^ high) or high == _LONG:
+                at, size = int64(start_of[first + row]) * width, int64(low & _LOW_HALF)
+                held = cell[slot + 1]
+                if not held:
+                    if state[0] >= state[2] or state[1] >= state[3]:
+                        return first + row
+                    state[0] += 1
+                    cell[slot], cell[slot + 1] = low, high
+                    if high == _LONG:
+                        cell[slot + 1] |= np.uint64(state[1])
+                        _copy(text, at, long_keys, state[1], size)
+                        state[1] += size
+                    break
+                alike = cell[slot] == low and high == _LONG and held >= _LONG
+                if alike and _same(text, at, long_keys, int64(held & _LOW_HALF), size):
+                    break
+                slot = slot + 3 if slot + 3 < cells else 0
+            if len(places):
+                place_of[first + row] = slot + 2
+            else:
+                cell[slot + 2] += np.uint64(count_of[first + row] if len(counts) else 1)
+    return len(starts)
+
+
+@kernel
+def _sift(
+    sieve: Array, data: Array, width: int, starts: Array, ends: Array, counts: Array
+) -> tuple[Array, Array, Array]:
+    """Count the keys that have a cell, and return the others. A cell is a key and its count.
+
+    A key is up to 7 bytes, with its length in the top byte. Whether it has a cell cannot be
+    predicted, so 64 keys at a time are tried without a branch, and leave a bit each.
+    """
+    left = np.empty_like(starts), np.empty_like(ends), np.empty_like(counts)
+    cell, text, masks, keys = pointer(sieve), pointer(data), pointer(_SHORT_KEYS), on_stack(128)
+    start_of, end_of, count_of = pointer(starts), pointer(ends), pointer(counts)
+    left_start, left_end, left_count = pointer(left[0]), pointer(left[1]), pointer(left[2])
+    kept = 0
+    for row in range(128):
+        keys[row] = _LONG if row < 64 else 0
+    for first in range(0, len(starts), 64):
+        rows = min(64, len(starts) - first)
+        missed = np.uint64(2**64 - 1) >> np.uint64(64 - rows)
+        if rows == 64 and int64(start_of[first + 63]) * width + 8 <= len(data):
+            for row in range(64):
+                start = int64(start_of[first + row])
+                kind = 2 * min((end_of[first + row] - start) * width, 8)
+                keys[row] = load64(text, start * width) & masks[kind] | masks[kind + 1]
+                keys[row + 64] = keys[row] * _ODD[0] >> np.uint64(64 - _SIEVE_BITS) << np.uint64(1)
+            for row in range(63, -1, -1):
+                home = int64(keys[row + 64])
+                other = np.uint64(cell[home] != keys[row])
+                count = count_of[first + row] if len(counts) else 1
+                cell[home + 1] += np.uint64(count) & other - np.uint64(1)
+                missed = missed + missed + other
+        while missed:
+            row = lowest_bit(missed)
+            missed &= missed - np.uint64(1)
+            left_start[kept], left_end[kept] = start_of[first + row], end_of[first + row]
+            if len(counts):
+                left_count[kept] = count_of[first + row]
+            kept += 1
+            home = int64(keys[row + 64])
+            if not cell[home] and keys[row] != _LONG:
+                cell[home] = keys[row]
+    return left[0][:kept], left[1][:kept], left[2][:kept]
+
+
+@kernel
+def _take_out(slots: Array, arena: Array, above: int) -> tuple[Array, Array, Array]:
+    """Clear `slots`. Returns the bytes, offsets and counts of the keys counted over `above`."""
+    cell, long_keys = pointer(slots), pointer(arena)
+    rows = 0
+    for slot in range(0, slots.size, 3):  # Move the wanted slots to the front.
+        wanted = int64(cell[slot + 2]) > above
+        for step in range(3):
+            cell[3 * rows + step] = cell[slot + step]
+        rows += wanted
+    offsets, counts = np.empty(rows + 1, np.uint32), np.empty(rows, np.int64)
+    offsets[0] = 0
+    for row in range(rows):
+        low, high, counts[row] = cell[3 * row], cell[3 * row + 1], cell[3 * row + 2]
+        size = int64(low & _LOW_HALF) if high >= _LONG else int64(high >> np.uint64(56)) - 1
+        offsets[row + 1] = offsets[row] + size
+    data = np.empty(offsets[rows] + 16, np.uint8)
+    write = pointer(data)
+    for row in range(rows):
+        ahead = cell[3 * min(row + 12, rows - 1) + 1]
+        prefetch(long_keys, int64(ahead & _LOW_HALF) * (ahead >= _LONG))
+        low, high, to = cell[3 * row], cell[3 * row + 1], int64(offsets[row])
+        if high >= _LONG:
+            _copy(long_keys, int64(high & _LOW_HALF), write, to, int64(low & _LOW_HALF))
+        else:
+            store64(write, to, low)
+            store64(write, to + 8, high)
+    for slot in range(slots.size):
+        cell[slot] = 0
+    return data[: offsets[rows]], offsets, counts
+
+
+@kernel
+def _hashes(data: Array, width: int, offsets: Array, seed: int) -> Array:
+    digests = np.empty(len(offsets) - 1, np.uint64)
+    text, salt = pointer(data), mix(np.uint64(seed) ^ _ODD[0], _ODD[1])
+    for row in range(len(digests)):
+        at = int64(offsets[row]) * width
+        size = int64(offsets[row + 1]) * width - at
+        digests[row] = mix(_key(text, len(data), at, size, salt)[2], _ODD[0])
+    return digests

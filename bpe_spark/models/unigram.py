@@ -1,0 +1,137 @@
+"""Unigram: seed pieces, then EM and pruning in turn, with E-steps on the executors."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from bpe_spark.bpe.pairs import id_type
+from bpe_spark.engine.cluster import Cluster, Task
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.kernels.jit import Array
+from bpe_spark.kernels.words import Words, concatenate, from_column, to_column
+from bpe_spark.models.model import Run
+from bpe_spark.models.sentencepiece_style import SentencePieceStyle
+from bpe_spark.progress import duration
+from bpe_spark.settings.checks import require
+from bpe_spark.settings.text import TextOptions
+from bpe_spark.settings.training import TrainOptions
+from bpe_spark.stages.bands import learn_merges
+from bpe_spark.stages.word_table import WordTable
+from bpe_spark.storage.files import Storage
+from bpe_spark.storage.shards import Shard, read_table, write_table
+from bpe_spark.tokenizer.sentencepiece_style import name_of
+from bpe_spark.tokenizer.tokenizer import Tokenizer
+from bpe_spark.tokenizer.tokenizer_json import transformers_config
+from bpe_spark.unigram.lattice import Expected, expect
+from bpe_spark.unigram.pruning import maximised, probabilities, pruned, scores
+from bpe_spark.unigram.seeds import seeds_of
+from bpe_spark.unigram.trie import Trie
+
+_SIZES = (4, 2, 1, 1)
+"""The pieces at the start and after each iteration, as multiples of those that are wanted."""
+_USUAL_LENGTH = 48  # Bytes: SentencePiece's 16 characters, in Chinese or Japanese.
+_MOST_LENGTH = 512
+_BYTES_PER_SEED, _BYTES_PER_SEED_SYMBOL = 160, 32
+_SPARE_BYTES = 16 << 20  # Of a task's room for files in flight: an E-step writes no words.
+
+
+class Unigram(SentencePieceStyle):
+    def __init__(self, text: TextOptions, options: TrainOptions, storage: Storage) -> None:
+        super().__init__(text, options, storage)
+        self._length = options.max_token_length or _USUAL_LENGTH
+        short = self._length <= _MOST_LENGTH
+        require(short, "max_token_length", self._length, f"at most {_MOST_LENGTH} for unigram")
+
+    def train(self, run: Run) -> list[Tokenizer]:
+        options, table = self.options, run.words(self.split)
+        covered = self.alphabet(run, table)
+        least, start = len(self.first) + len(covered), self.start(list(covered), self._length)
+        merges = [_SIZES[0] * (size - least) for size in options.sizes]
+        learned = learn_merges(
+            run.cluster, run.checkpoints, lambda: table, start, merges[-1], options.min_frequency
+        )
+        run.figures |= {"alphabet": len(covered), "rounds": learned.rounds, "iterations": []}
+        trainer = _Trainer(run, table, start.spell, np.array(list(covered.values()), np.float64))
+        return [
+            self._tokenizer(list(covered), trainer.learn(learned.pairs[:count], size - least))
+            for size, count in zip(options.sizes, merges, strict=True)
+        ]
+
+    def _tokenizer(self, characters: list[str], pieces: Words) -> Tokenizer:
+        pieces = pieces.take(np.argsort(-pieces.counts, kind="stable"))
+        text = name_of("".join(map(characters.__getitem__, pieces.symbols.tolist())))
+        offsets, learned = pieces.offsets.tolist(), scores(pieces).tolist()
+        # Normalising can spell a special token. Its characters must then outscore it.
+        vocab = [[name, (learned[-1] - 1) * len(name)] for name in self.first]
+        vocab += [
+            [text[start:end], score]
+            for start, end, score in zip(offsets, offsets[1:], learned, strict=False)
+        ]
+        roles = self.text.roles
+        model = {"type": "Unigram", "unk_id": self.first.index(roles["unk"]), "vocab": vocab}
+        return Tokenizer(self.spec(model), transformers_config(roles))
+
+
+MODEL = Unigram
+
+
+class _Trainer:
+    def __init__(
+        self, run: Run, table: WordTable, spell: Callable[[Words], Words], characters: Array
+    ) -> None:
+        self._run, self._table, self._spell, self._characters = run, table, spell, characters
+
+    def learn(self, pairs: Array, wanted: int) -> Words:
+        """The alphabet, and the best `wanted` of the tokens that merging `pairs` makes."""
+        cluster, checkpoints = self._run.cluster, self._run.checkpoints
+        task, alphabet = cluster.local_task(), len(self._characters)
+        name, done = f"pieces {wanted}", []
+        if stage := checkpoints.get(name):
+            pieces, done = concatenate(list(task.read(stage.shards))), stage.facts["iterations"]
+            cluster.progress.say(f"resuming after iteration {len(done)}: {pieces.rows:,} pieces")
+        else:
+            pieces = seeds_of(alphabet, pairs, id_type(alphabet))
+        for times in _SIZES[1 + len(done) :]:
+            started, label = time.monotonic(), f"iteration {len(done) + 1}"
+            _check_memory(cluster, pieces)
+            pieces = maximised(pieces, self._uses(label, pieces), self._characters)
+            pieces = pruned(pieces, alphabet + times * wanted)
+            seconds = round(time.monotonic() - started, 2)
+            done = [*done, {"pieces": pieces.rows, "seconds": seconds}]
+            checkpoints.commit(name, task.write([pieces]), {"iterations": done})
+            cluster.progress.say(f"{label}: {pieces.rows:,} pieces left, in {duration(seconds)}")
+        self._run.figures["iterations"] += done
+        return pieces
+
+    def _uses(self, label: str, pieces: Words) -> Array:
+        """The E-step. Tasks store their sums, since the driver has no room for all at once."""
+        cluster, expected = self._run.cluster, Expected.zero(pieces.rows)
+        job = partial(_expect, self._spell, pieces)
+        parts = cluster.map_shards(f"{label}: expecting pieces", job, self._table.shards)
+        for part in parts:
+            halves = read_table(cluster.workspace.storage, part).column(0).combine_chunks()
+            expected.add(from_column(halves).reshape(-1, 2))
+        cluster.workspace.delete(part.location for part in parts)
+        return expected.counts
+
+
+def _expect(
+    spell: Callable[[Words], Words], pieces: Words, task: Task, shards: list[Shard]
+) -> Shard:
+    trie, chances, expected = Trie.of(pieces), probabilities(pieces), Expected.zero(pieces.rows)
+    for words in task.read(shards):
+        expect(spell(words), trie, chances, expected)
+    sums = pa.Table.from_arrays([to_column(expected.halves.ravel())], ["halves"])
+    return write_table(task.storage, task.workspace.new_location("scratch", "arrow"), sums)
+
+
+def _check_memory(cluster: Cluster, pieces: Words) -> None:
+    needed = pieces.rows * _BYTES_PER_SEED + pieces.size * _BYTES_PER_SEED_SYMBOL
+    if (lacking := needed - cluster.budget.tables - _SPARE_BYTES) > 0:
+        raise BpeSparkError(
+            f"{pieces.rows:,} seed pieces do not fit in memory. "
+            f"Raise --memory by {(lacking >> 20) + 1}m, or lower --vocab-size."
+        )

@@ -1,1 +1,0 @@
-"""The function behind each command, from its options to its output."""

@@ -1,1 +1,0 @@
-"""The stages of `encode`: plan the parts, encode them, shuffle, and publish the shards."""

@@ -1,1 +1,0 @@
-"""Starting Spark, and running functions on it as jobs."""

@@ -1,0 +1,42 @@
+"""What goes into token shards."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.settings.checks import require, require_choice, require_whole
+
+FORMATS = ("parquet", "megatron", "datatrove", "nanogpt")
+
+
+@dataclass(frozen=True)
+class EncodeOptions:
+    """What goes into the shards."""
+
+    format: str = "parquet"
+    bos: str | None = None
+    eos: str | None = None
+    split_special_tokens: bool = False
+    keep_columns: Sequence[str] = ()
+    shuffle: int | None = None
+    shard_mb: float | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("format", self.format or "", FORMATS)
+        for role, token in (("bos", self.bos), ("eos", self.eos)):
+            require(token is None or isinstance(token, str), role, token, "a token's text")
+        require(not isinstance(self.shuffle, bool), "shuffle", self.shuffle, "a seed, such as 0")
+        require_whole("shuffle", self.shuffle, 0)
+        sized = isinstance(self.shard_mb, int | float) and 0.001 <= self.shard_mb <= 500
+        require(self.shard_mb is None or sized, "shard_mb", self.shard_mb, "from 0.001 to 500")
+        named = [self.keep_columns] if isinstance(self.keep_columns, str) else self.keep_columns
+        object.__setattr__(self, "keep_columns", tuple(dict.fromkeys(named)))
+        require("input_ids" not in self.keep_columns, "keep_column", "input_ids", "another column")
+        if self.keep_columns and self.format != "parquet":
+            raise BpeSparkError(
+                f"--format {self.format} holds only ids. Use parquet, or keep no columns."
+            )
+
+    @property
+    def shard_bytes(self) -> int | None:
+        return None if self.shard_mb is None else round(self.shard_mb * 1e6)

@@ -1,0 +1,104 @@
+"""How text is cut into words, and which tokens are special."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.settings.checks import require, require_choice, require_whole
+
+MODELS = ("byte-bpe", "char-bpe", "wordpiece", "unigram")
+TEMPLATES = ("none", "bos", "roberta", "bert")
+NORMAL_FORMS = ("nfc", "nfkc")
+ROLES = ("bos", "pad", "eos", "unk", "mask", "cls", "sep")
+
+_ROBERTA_TOKENS = ("<s>", "<pad>", "</s>", "<unk>", "<mask>")
+_NEEDED_TOKENS = {
+    "wordpiece": {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"},
+    "unigram": {"unk": "<unk>"},
+}
+_TEMPLATE_ROLES = {"bos": ("bos",), "roberta": ("cls", "sep"), "bert": ("cls", "sep")}
+_USUAL_NAMES = {
+    "bos": ("<s>", "<bos>", "[BOS]", "<|begin_of_text|>", "<|startoftext|>"),
+    "pad": ("<pad>", "[PAD]", "<|pad|>"),
+    "eos": ("</s>", "<eos>", "[EOS]", "<|end_of_text|>", "<|endoftext|>"),
+    "unk": ("<unk>", "[UNK]"),
+    "mask": ("<mask>", "[MASK]"),
+    "cls": ("<cls>", "[CLS]"),
+    "sep": ("<sep>", "[SEP]"),
+}
+
+
+@dataclass(frozen=True)
+class TextOptions:
+    """How text is cut into words, and the special tokens that are cut out of it first."""
+
+    model: str = "byte-bpe"
+    pattern: str | None = None
+    normalize: str | None = None
+    lowercase: bool = False
+    strip_accents: bool = False
+    add_prefix_space: bool = False
+    special_tokens: Sequence[str] = ()
+    reserved_tokens: int = 0
+    template: str | None = None
+    bos_token: str | None = None
+    pad_token: str | None = None
+    eos_token: str | None = None
+    unk_token: str | None = None
+    mask_token: str | None = None
+    cls_token: str | None = None
+    sep_token: str | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("model", self.model, MODELS)
+        require_choice("normalize", self.normalize, NORMAL_FORMS)
+        require_choice("template", self.template, TEMPLATES)
+        require_whole("reserved_tokens", self.reserved_tokens, 0)
+        require(self.reserved_tokens <= 100_000, "reserved_tokens", self.reserved_tokens, "fewer")
+        listed = not isinstance(self.special_tokens, str)
+        require(listed, "special_token", self.special_tokens, "a list of texts")
+        for token in self.specials:
+            text = isinstance(token, str) and re.fullmatch(r"[^\ud800-\udfff]+", token)
+            require(text, "special_token", token, "some UTF-8 text")
+        for role in _TEMPLATE_ROLES.get(self.template or "", ()):
+            if role not in self.roles:
+                raise BpeSparkError(
+                    f"--template {self.template} needs a {role.upper()} token. "
+                    f"Name it with --{role}-token."
+                )
+
+    @property
+    def _named_roles(self) -> dict[str, str]:
+        named = {role: getattr(self, f"{role}_token") for role in ROLES}
+        return {role: token for role, token in named.items() if token is not None}
+
+    @property
+    def specials(self) -> tuple[str, ...]:
+        """Every special token, in the order of their ids."""
+        tokens = [*self.special_tokens, *self._named_roles.values()]
+        if self.template == "roberta" and not tokens:
+            tokens = list(_ROBERTA_TOKENS)
+        tokens[:0] = [
+            token
+            for role, token in _NEEDED_TOKENS.get(self.model, {}).items()
+            if role not in self._named_roles and not set(_USUAL_NAMES[role]) & set(tokens)
+        ]
+        tokens += [f"<|reserved_special_token_{index}|>" for index in range(self.reserved_tokens)]
+        return tuple(dict.fromkeys(tokens))
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """The token of each role: the one given, or else one that has the role's usual name."""
+        specials = self.specials
+        roles = {
+            role: name
+            for role, names in _USUAL_NAMES.items()
+            for name in reversed(names)
+            if name in specials
+        } | self._named_roles
+        if self.template == "roberta":
+            for role, other in (("cls", "bos"), ("sep", "eos")):
+                if other in roles:
+                    roles.setdefault(role, roles[other])
+        return roles

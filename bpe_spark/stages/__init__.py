@@ -1,0 +1,1 @@
+"""The jobs that commands and models share: reading, counting, summing and merging."""

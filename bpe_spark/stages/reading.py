@@ -1,0 +1,172 @@
+"""Run a function over the documents of sources, whether they are in files or in DataFrames."""
+
+import math
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import pyarrow as pa
+
+from bpe_spark.corpus.columns import check_type, pieces
+from bpe_spark.corpus.documents import Tally
+from bpe_spark.corpus.ranges import FileRange, expansion, plan_tasks, total_work, work_bytes
+from bpe_spark.corpus.reader import read_range
+from bpe_spark.engine.cluster import Cluster, Task
+from bpe_spark.progress import Progress, counted
+from bpe_spark.settings.reading import ReadOptions
+from bpe_spark.stages.sources import Source
+
+_Result = TypeVar("_Result")
+
+
+class Share(NamedTuple):
+    """One task's share of a source."""
+
+    source: int
+    """Its index among the sources."""
+    nbytes: int | None
+    """About how much text there is, if that is known."""
+    batches: Iterator[pa.RecordBatch]
+    """The documents are column 0. A source of counts has `count` after them."""
+
+
+_Function = Callable[[Task, Share], _Result]
+
+
+def map_sources(
+    cluster: Cluster, name: str, function: _Function[_Result], sources: Sequence[Source]
+) -> list[list[tuple[_Result, Tally]]]:
+    """For each source, what `function` returned for each share of it, and what was read."""
+    results: list[list[tuple[_Result, Tally]]] = [[] for _ in sources]
+    files = [file for source in sources for file in source.files]
+    if total := total_work(files):
+        task_bytes = math.ceil(total / cluster.task_count(total))
+        items = [
+            (at, source.options, _columns(source), splits)
+            for at, source in enumerate(sources)
+            for splits in plan_tasks(source.files, source.options, task_bytes)
+        ]
+        size = sum(file.size for file in files)
+        done = cluster.map(name, partial(_on_files, function), items, size)
+        for (at, *_), result in zip(items, done, strict=True):
+            results[at].append(result)
+    for at, source in enumerate(sources):
+        if source.frame is not None:
+            job = partial(_on_frame, function, at, source.options, _columns(source))
+            names = [source.options.text_column, *_columns(source)]
+            results[at] = [each for _, each in map_frame(cluster, name, job, source.frame, names)]
+    return results
+
+
+def report_skipped(progress: Progress, tally: Tally) -> None:
+    if tally.skipped:
+        progress.warn(f"skipped {counted(tally.skipped, 'bad record')}, among them:")
+        for example in tally.examples:
+            progress.say(f"  {example}")
+
+
+def read_ranges(
+    task: Task,
+    splits: Sequence[FileRange],
+    options: ReadOptions,
+    tally: Tally,
+    columns: Sequence[str],
+) -> Iterator[pa.RecordBatch]:
+    """Progress is counted in bytes of the files."""
+    for split in splits:
+        left = split.end - split.start
+        for batch in read_range(split, options, task.storage, tally, columns=columns):
+            yield batch
+            done = min(batch.column(0).nbytes // expansion(split.file), left)
+            left -= done
+            task.advance(done)
+        task.advance(left)
+
+
+def _columns(source: Source) -> list[str]:
+    return ["count"] if source.is_counts else []
+
+
+def _on_files(
+    function: _Function[_Result],
+    task: Task,
+    item: tuple[int, ReadOptions, list[str], list[FileRange]],
+) -> tuple[_Result, Tally]:
+    at, options, columns, splits = item
+    tally = Tally()
+    batches = read_ranges(task, splits, options, tally, columns)
+    return function(task, Share(at, sum(map(work_bytes, splits)), batches)), tally
+
+
+def _on_frame(
+    function: _Function[_Result],
+    at: int,
+    options: ReadOptions,
+    columns: list[str],
+    task: Task,
+    batches: Iterator[pa.RecordBatch],
+) -> tuple[_Result, Tally]:
+    tally = Tally()
+    checked = frame_batches(task, batches, options, tally, columns)
+    return function(task, Share(at, None, checked)), tally
+
+
+def map_frame(
+    cluster: Cluster,
+    name: str,
+    function: Callable[[Task, Iterator[pa.RecordBatch]], _Result],
+    frame: Any,
+    columns: Sequence[str],
+) -> list[tuple[int, _Result]]:
+    """Each partition's number, and what `function` returned for its batches of `columns`."""
+    frame = numbered(frame.select(*("`" + each.replace("`", "``") + "`" for each in columns)))
+    if cluster.partitions:
+        frame = frame.coalesce(cluster.partitions)
+    with cluster.job(name, 0) as on_executors:
+        run = on_executors(partial(_once, function))
+
+        def on_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            from pyspark import TaskContext
+
+            number = TaskContext.get().partitionId()
+            for result in run(number, batches):
+                yield pa.record_batch({"result": [pickle.dumps((number, result))]})
+
+        rows = frame.mapInArrow(on_partition, "result binary").collect()
+    return [pickle.loads(row.result) for row in rows]
+
+
+def _once(function: Callable[[Task, Any], _Result], task: Task, rows: Any) -> Iterator[_Result]:
+    yield function(task, rows)
+
+
+def numbered(frame: Any) -> Any:
+    """`mapInArrow` cannot take a name that has a dot, or that two columns share."""
+    return frame.toDF(*map(str, range(len(frame.columns))))
+
+
+def frame_batches(
+    task: Task,
+    batches: Iterator[pa.RecordBatch],
+    options: ReadOptions,
+    tally: Tally,
+    columns: Sequence[str],
+) -> Iterator[pa.RecordBatch]:
+    """As `read_ranges` gives them. Progress is counted in bytes of text."""
+    for documents, rows in frame_documents(batches, 0, options, tally):
+        names = [options.text_column, *columns]
+        yield pa.RecordBatch.from_arrays([documents, *rows.columns[1:]], names)
+        task.advance(documents.nbytes)
+
+
+def frame_documents(
+    batches: Iterator[pa.RecordBatch], at: int, options: ReadOptions, tally: Tally
+) -> Iterator[tuple[pa.StringArray, pa.RecordBatch]]:
+    """The checked documents in column `at`, each run of them with its rows."""
+    where = f"the DataFrame's column {options.text_column!r}"
+    for batch in batches:
+        check_type(batch.column(at).type, where, options)
+        for documents, rows in pieces(batch.column(at), where, None, options, tally):
+            tally.count(documents)
+            yield documents, batch[rows]

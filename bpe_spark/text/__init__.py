@@ -1,0 +1,1 @@
+"""From documents to counted words: added tokens, normalising, splitting and counting."""

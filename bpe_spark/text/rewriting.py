@@ -1,0 +1,244 @@
+"""Rewrite UTF-8 text by a table of characters. Text that needs no change is only scanned.
+
+One kernel does every step of normalising. It finds the next character that may change, and takes
+the stretch around it through the three stages of Unicode's normal forms: replace each character,
+put marks in order, compose pairs. A step with no marks and no pairs is a plain replacement.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from bpe_spark.kernels.jit import (
+    Array,
+    Pointer,
+    helper,
+    int64,
+    kernel,
+    lowest_bit,
+    match64,
+    pointer,
+)
+from bpe_spark.kernels.words import offsets_of
+from bpe_spark.text.characters import decode, encode
+from bpe_spark.text.unicode import code_points
+
+_CHANGES = 255
+# A cell holds a code point, whether that is the second of some pair, and its combining class.
+_POINT, _SECOND, _CLASS_SHIFT = (1 << 21) - 1, 1 << 21, 22
+
+
+class Rewriter(NamedTuple):
+    """`checks` and `rows` are indexed by code point, and their last entry is for all later ones."""
+
+    checks: Array
+    """`_CHANGES`, or else the combining class: marks in rising order need no change."""
+    rows: Array
+    """The character is replaced by `cells[starts[row]:starts[row + 1]]`, unless this is 0."""
+    starts: Array
+    cells: Array
+    pairs: Array
+    """First, second and composite in 21 bits each, in order."""
+    leads: Array
+    """The least and the greatest lead byte that is worth a check."""
+
+    @classmethod
+    def of(
+        cls,
+        replacements: Mapping[str, str],
+        classes: Mapping[str, int] | None = None,
+        composites: Mapping[str, str] | None = None,
+    ) -> "Rewriter":
+        """`composites` gives the pair that composes into each. Printable ASCII must not change."""
+        classes, composites = classes or {}, composites or {}
+        seconds = {pair[1] for pair in composites.values()}
+        spellings = {each: each for each in [*classes, *seconds]} | dict(replacements)
+        row_of = {text: row for row, text in enumerate(dict.fromkeys(spellings.values()), 1)}
+        points = _points(spellings)
+        parts = _points(row_of)
+        checks = np.zeros(max(points.max(), parts.max(initial=0)) + 2, np.uint8)
+        checks[_points(classes)] = list(classes.values())
+        cells = parts | checks[parts].astype(np.int64) << _CLASS_SHIFT
+        cells[np.isin(parts, _points(seconds))] |= _SECOND
+        checks[_points(replacements.keys() - composites.keys() | seconds)] = _CHANGES
+        rows = np.zeros(len(checks), np.uint16)
+        rows[points] = [row_of[text] for text in spellings.values()]
+        first, second = _points(composites.values()).reshape(-1, 2).T
+        wide = np.flatnonzero(checks[0x80:])[[0, -1]] + 0x80
+        return cls(
+            checks,
+            rows,
+            offsets_of(np.array([0, *map(len, row_of)])),
+            cells.astype(np.uint32),
+            np.sort(first << 42 | second << 21 | _points(composites)),
+            np.array([chr(point).encode()[0] for point in wide], np.uint8),
+        )
+
+    def apply(self, data: Array, offsets: Array) -> tuple[Array, Array]:
+        """The new data and offsets, which are the old ones if nothing changes."""
+        found = _first_change(data, offsets, self.checks, self.leads)
+        return (data, offsets) if found == offsets[-1] else _rewrite(data, offsets, found, *self)
+
+
+def _points(texts: Iterable[str]) -> Array:
+    return code_points("".join(texts)).astype(np.int64)
+
+
+@helper
+def copy_span(source: Pointer, start: int, end: int, target: Pointer, to: int) -> int:
+    """Returns where the copy ends in `target`."""
+    for step in range(end - start):
+        target[to + step] = source[start + step]
+    return to + end - start
+
+
+@helper
+def _next_change(
+    text: Pointer, start: int, end: int, check_of: Pointer, last: int, leads: Pointer
+) -> int:
+    """Where the first character is that may change, or is a mark out of order. Or else `end`."""
+    mark_end = mark_class = 0
+    for chunk in range(start, end, 64):
+        if chunk + 64 <= end:
+            maybe = match64(text, chunk, leads[0], leads[1])
+            maybe |= match64(text, chunk, 0, 0x1F) | match64(text, chunk, 0x7F, 0x7F)
+        else:
+            maybe = np.uint64(0)
+            for at in range(chunk, end):
+                maybe |= np.uint64(text[at] & 0xC0 != 0x80) << np.uint64(at - chunk)
+        while maybe:
+            at = chunk + lowest_bit(maybe)
+            maybe &= maybe - np.uint64(1)
+            point, after = decode(text, at)
+            check = int64(check_of[min(point, last)])
+            if check:
+                if check == _CHANGES or (at == mark_end and check < mark_class):
+                    return at
+                mark_end, mark_class = after, check
+    return end
+
+
+@kernel
+def _first_change(data: Array, offsets: Array, checks: Array, leads: Array) -> int:
+    """Apart from `_rewrite`, which takes seconds to compile and which many corpora never need."""
+    start, end, last = int64(offsets[0]), int64(offsets[-1]), len(checks) - 1
+    return _next_change(pointer(data), start, end, pointer(checks), last, pointer(leads))
+
+
+@helper
+def _stretch_start(text: Pointer, floor: int, at: int, check_of: Pointer, last: int) -> int:
+    """Back to the last character that needs no check: what follows it may compose with it."""
+    while at > floor:
+        at -= 1
+        if text[at] & 0xC0 != 0x80 and not check_of[min(decode(text, at)[0], last)]:
+            break
+    return at
+
+
+@helper
+def _order(cell: Pointer, size: int) -> None:
+    """Sort each run of marks by class, stably, through `cell[size:]`: one pass for each class."""
+    at = 1
+    while at < size:
+        if not 0 < cell[at] >> _CLASS_SHIFT < cell[at - 1] >> _CLASS_SHIFT:
+            at += 1
+            continue
+        first = at
+        while first and cell[first - 1] >> _CLASS_SHIFT:
+            first -= 1
+        while at < size and cell[at] >> _CLASS_SHIFT:
+            at += 1
+        filled, wanted = size, 0
+        while wanted < _CHANGES:
+            later = _CHANGES
+            for index in range(first, at):
+                class_ = int64(cell[index] >> _CLASS_SHIFT)
+                if class_ == wanted:
+                    cell[filled] = cell[index]
+                    filled += 1
+                elif class_ > wanted:
+                    later = min(later, class_)
+            wanted = later
+        copy_span(cell, size, filled, cell, first)
+
+
+@helper
+def _composite(pair: Pointer, pairs: int, first: int, second: int) -> int:
+    key, low, high = first << 21 | second, 0, pairs
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if pair[middle] >> 21 < key else (low, middle)
+    return pair[low] & _POINT if low < pairs and pair[low] >> 21 == key else 0
+
+
+@helper
+def _compose(cell: Pointer, size: int, pair: Pointer, pairs: int) -> int:
+    """Join each cell to the last of class 0, if none between has as high a class. In place."""
+    kept, starter = 0, -1
+    for at in range(size):
+        this = int64(cell[at])
+        class_ = this >> _CLASS_SHIFT
+        free = kept == starter + 1 or cell[kept - 1] >> _CLASS_SHIFT < class_
+        if this & _SECOND and starter >= 0 and free:
+            joined = _composite(pair, pairs, int64(cell[starter]) & _POINT, this & _POINT)
+            if joined:
+                cell[starter] = joined
+                continue
+        starter = starter if class_ else kept
+        cell[kept] = this
+        kept += 1
+    return kept
+
+
+@helper
+def _grown(array: Array, used: int, size: int) -> Array:
+    larger = np.empty(size + size // 2, array.dtype)
+    copy_span(pointer(array), 0, used, pointer(larger), 0)
+    return larger
+
+
+@kernel
+def _rewrite(
+    data: Array,
+    offsets: Array,
+    found: int,
+    checks: Array,
+    rows: Array,
+    starts: Array,
+    cells: Array,
+    pairs: Array,
+    leads: Array,
+) -> tuple[Array, Array]:
+    """The old text up to `done` has become the new up to `size`. The next change is at `found`."""
+    text, check_of, last = pointer(data), pointer(checks), len(checks) - 1
+    done, end = int64(offsets[0]), int64(offsets[-1])
+    new_data, new_offsets = np.empty(end - done + 256, np.uint8), np.empty_like(offsets)
+    stretch, size, following = np.empty(256, np.uint32), 0, 0
+    while True:
+        while following < len(offsets) and offsets[following] <= found:
+            new_offsets[following] = size + offsets[following] - done
+            following += 1
+        if found == end:
+            return new_data[: copy_span(text, done, end, pointer(new_data), size)], new_offsets
+        at = _stretch_start(text, max(done, int64(offsets[following - 1])), found, check_of, last)
+        size, length = copy_span(text, done, at, pointer(new_data), size), 0
+        while at < offsets[following]:
+            point, after = decode(text, at)
+            if at > found and not check_of[min(point, last)]:
+                break
+            row, at = int64(rows[min(point, last)]), after
+            if 2 * length + 64 > len(stretch):  # No character becomes more than 18.
+                stretch = _grown(stretch, length, len(stretch))
+            stretch[length] = point
+            length += row == 0
+            for part in range(int64(starts[row]), int64(starts[row + 1])):
+                stretch[length] = cells[part]
+                length += 1
+        _order(pointer(stretch), length)
+        length = _compose(pointer(stretch), length, pointer(pairs), len(pairs))
+        if size + 4 * length + end - at > len(new_data):
+            new_data = _grown(new_data, size, size + 4 * length + end - at)
+        for index in range(length):
+            size = encode(int64(stretch[index]) & _POINT, pointer(new_data), size)
+        done, found = at, _next_change(text, at, end, check_of, last, pointer(leads))

@@ -1,0 +1,1 @@
+"""`Tokenizer`, reading and writing its files, and the encoder."""

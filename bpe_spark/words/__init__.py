@@ -1,1 +1,0 @@
-"""Normalise, split and count: from documents to the word table."""
