@@ -13,7 +13,6 @@ from bpe_spark.kernels.jit import (
     copy_stride,
     helper,
     int64,
-    keep,
     kernel,
     mix,
     on_stack,
@@ -137,9 +136,9 @@ class Merger:
             )
             first = int(ends[done - 1]) if done else origin
             last = int(marks[-1]) if end == len(starts) else int(ends[end - 1]) if end else origin
-            _write(
-                symbols, *runs, merges.ids, self._results, first, last, origin, shrunk[done:], out
-            )
+            plain = np.empty(last - first + _STRIDE, self.dtype)
+            span = first, last, origin, shrunk[done:]
+            _write(symbols, *runs, merges.ids, self._results, *span, plain, out)
             if end == len(starts):
                 marks = _moved(marks, starts, shrunk)
                 return out[: marks[-1]], marks
@@ -326,6 +325,7 @@ def _write(
     last: int,
     origin: int,
     shrunk: Array,
+    plain: Array,
     out: Array,
 ) -> None:
     """Write the ids of `symbols[first:last]`: each run's result, and the symbols between runs."""
@@ -336,7 +336,6 @@ def _write(
         pointer(values),
         pointer(shrunk),
     )
-    plain = np.empty(last - first + _STRIDE, out.dtype)
     unmerged = pointer(plain)
     for at in range(last - first):
         unmerged[at] = id_of[read[first + at]]
@@ -350,7 +349,6 @@ def _write(
         at, to = int64(end_of[run]), to + size
         saved[run + 1] = at - origin - to
     _copy_ids(unmerged, at - first, write, to, last - at)
-    keep(plain)
 
 
 @kernel
