@@ -11,11 +11,11 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.version import __version__
 
 if TYPE_CHECKING:
-    from bpe_spark.commands.count import count
+    from bpe_spark.commands.count.command import count
     from bpe_spark.commands.encode.command import encode
     from bpe_spark.commands.estimate.command import estimate
     from bpe_spark.commands.evaluate.command import evaluate
-    from bpe_spark.commands.train import train
+    from bpe_spark.commands.train.command import train
     from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 __all__ = [
@@ -33,9 +33,5 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = {
-        "Tokenizer": "tokenizer.tokenizer",
-        "train": "commands.train",
-        "count": "commands.count",
-    }.get(name, f"commands.{name}.command")
+    module = "tokenizer.tokenizer" if name == "Tokenizer" else f"commands.{name}.command"
     return getattr(import_module(f"{__name__}.{module}"), name)

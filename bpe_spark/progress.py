@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
+from bpe_spark.errors import printable, respelling
+
 _LINE_EVERY = 10.0  # Seconds.
 
 
@@ -34,6 +36,10 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
+def _show(line: str) -> None:
+    print(printable(respelling.get()(line)), file=sys.stderr, flush=True)
+
+
 class Progress:
     def __init__(self, quiet: bool = False) -> None:
         self.quiet = quiet
@@ -42,11 +48,11 @@ class Progress:
 
     def say(self, text: str) -> None:
         if not self.quiet:
-            print(text, file=sys.stderr, flush=True)
+            _show(text)
 
     def warn(self, text: str) -> None:
         """Shown even in a quiet run."""
-        print(f"warning: {text}", file=sys.stderr, flush=True)
+        _show(f"warning: {text}")
 
     @contextmanager
     def stage(self, name: str, total: int, unit: str = "B") -> Iterator[Callable[[float], None]]:

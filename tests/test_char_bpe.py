@@ -121,5 +121,5 @@ def test_options_that_cannot_work_are_refused_before_spark_starts(
 
 
 def test_an_alphabet_with_no_room_is_refused_with_the_least_size(train):
-    with pytest.raises(BpeSparkError, match=r"the least is 260.*--character-coverage"):
+    with pytest.raises(BpeSparkError, match=r"the least is 260.*character_coverage"):
         train(iter(["abc"]), model="char-bpe", vocab_size=259)

@@ -59,11 +59,11 @@ def test_counts_give_the_tokenizer_of_the_text_without_it(train, count, spark, s
 def test_counts_of_different_splits_are_not_mixed(train, count, sources):
     first, second = count(sources[0]), count(sources[1], "other", pattern="o200k")
     for options in ({"counts": [first, second]}, {"counts": second, "pattern": "gpt2"}):
-        with pytest.raises(BpeSparkError, match="another --pattern"):
+        with pytest.raises(BpeSparkError, match="another `pattern`"):
             train(**options)
     with pytest.raises(BpeSparkError, match="folder itself"):
         train(counts=f"{second}/*.parquet")
-    with pytest.raises(BpeSparkError, match="--overwrite"):
+    with pytest.raises(BpeSparkError, match="overwrite=True"):
         count(sources[1])
 
 

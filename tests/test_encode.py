@@ -199,7 +199,7 @@ def test_a_rerun_does_only_the_missing_shards(encode, corpus, out):
     redone = {name[:10] for name, _ in stamps(out).items() - times.items()}
     assert contents(out) == before and redone == {"part-00001", "part-00003"}
 
-    with pytest.raises(BpeSparkError, match="Pass --overwrite"):
+    with pytest.raises(BpeSparkError, match="Pass overwrite=True"):
         encode(corpus, format="megatron", shard_mb=0.03, shuffle=0)
     assert contents(out) == before
     encode(corpus, overwrite=True)
@@ -251,7 +251,7 @@ def test_a_dataframe_to_shards(spark, encode, out, ids):
     manifest = encode(frame, keep_columns=["id"], on_error="skip")
     assert (rows(out), rows(out, "id")) == (ids[:300], list(range(300)))
     assert manifest["read"]["skipped"] == 1
-    with pytest.raises(BpeSparkError, match="Pass --overwrite"):
+    with pytest.raises(BpeSparkError, match="Pass overwrite=True"):
         encode(frame, keep_columns=["id"], on_error="skip")
     encode(frame, on_error="skip", shuffle=5, overwrite=True)
     assert rows(out) != ids[:300] and sorted(rows(out)) == sorted(ids[:300])
@@ -319,7 +319,7 @@ def test_shards_whose_manifest_is_lost_are_not_replaced_unasked(encode, corpus, 
     encode(corpus)
     before = contents(out)
     (out / "_manifest.json").unlink()
-    with pytest.raises(BpeSparkError, match="--overwrite"):
+    with pytest.raises(BpeSparkError, match="overwrite=True"):
         encode(corpus, eos=EOS)
     assert contents(out) == before
 

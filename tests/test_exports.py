@@ -81,7 +81,7 @@ def test_roles_and_reserved_tokens(train, corpus, tmp_path):
     tokenizer = AutoTokenizer.from_pretrained(tmp_path)
     assert (len(tokenizer), tokenizer.bos_token_id, tokenizer.eos_token_id) == (1000, 0, 1)
     assert tokenizer("<|reserved_special_token_2|>")["input_ids"] == [0, 4]
-    with pytest.raises(BpeSparkError, match="--bos-token"):
+    with pytest.raises(BpeSparkError, match="bos_token"):
         train(corpus, template="bos")
 
 

@@ -51,7 +51,7 @@ def test_a_data_frame_is_known_by_its_content(train, spark, tmp_path):
     frame = spark.createDataFrame([(line,) for line in LINES], "text string")
     first = train(frame, output=tmp_path)
     assert train(frame.repartition(3), output=tmp_path).spec == first.spec
-    with pytest.raises(BpeSparkError, match="--overwrite"):
+    with pytest.raises(BpeSparkError, match="overwrite=True"):
         train(frame.limit(500), output=tmp_path)
     with pytest.raises(BpeSparkError, match=r"no column 'body'\. It has: text"):
         train(frame, text_column="body")

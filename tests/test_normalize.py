@@ -107,7 +107,7 @@ def test_words_are_berts_for_every_code_point_and_sequence(options):
 
 
 def test_words_are_those_of_a_sentencepiece_style_file():
-    split = CharBpe(TextOptions("char-bpe"), TrainOptions(), Storage()).split
+    split = CharBpe(TextOptions(model="char-bpe"), TrainOptions(), Storage()).split
     texts = joined(IN_USE, "x", 40) + tricky_texts(5000) + mixed_text(200)
     spec = wrapped(split, bpe_model(BYTE_TOKENS))
     assert list(map(name_of, words_of(split, texts))) == their_words(spec, texts)

@@ -149,7 +149,7 @@ def test_a_rerun_does_nothing_and_another_result_needs_overwrite(train, corpus, 
     stamp = (tmp_path / "tokenizer.json").stat().st_mtime_ns
     assert train(corpus, output=tmp_path, quiet=False, memory="1g").merges == first.merges
     assert "nothing to do" in capsys.readouterr().err
-    with pytest.raises(BpeSparkError, match="--overwrite"):
+    with pytest.raises(BpeSparkError, match="overwrite=True"):
         train(corpus, output=tmp_path, pattern="llama3")
     assert (tmp_path / "tokenizer.json").stat().st_mtime_ns == stamp
     train(corpus, output=tmp_path, pattern="llama3", overwrite=True, quiet=False)
@@ -177,7 +177,7 @@ def test_checkpoints_serve_another_size_but_no_other_text(train, tmp_path, capsy
 
 def test_a_tokenizer_of_the_users_is_not_replaced(train, corpus, tmp_path):
     (tmp_path / "tokenizer.json").write_text("theirs")
-    with pytest.raises(BpeSparkError, match="--overwrite"):
+    with pytest.raises(BpeSparkError, match="overwrite=True"):
         train(corpus, output=tmp_path)
     assert (tmp_path / "tokenizer.json").read_text() == "theirs"
 
@@ -196,5 +196,5 @@ def test_the_users_files_in_the_output_are_kept(train, corpus, tmp_path):
     theirs.write_text("weights")
     train(corpus, output=tmp_path)
     assert theirs.read_text() == "weights"
-    with pytest.raises(BpeSparkError, match="both an input and the --output"):
+    with pytest.raises(BpeSparkError, match="both an input and the `output`"):
         train(tmp_path, output=tmp_path)

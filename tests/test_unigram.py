@@ -149,9 +149,9 @@ def test_a_corpus_with_no_pair_gives_its_alphabet(train):
 
 
 def test_refusals(train, corpus, monkeypatch):
-    with pytest.raises(BpeSparkError, match="--max-token-length must be at most 512"):
+    with pytest.raises(BpeSparkError, match="`max_token_length` must be at most 512"):
         train(corpus, model="unigram", max_token_length=513)
-    with pytest.raises(BpeSparkError, match="--vocab-size 270 is too small"):
+    with pytest.raises(BpeSparkError, match="`vocab_size` 270 is too small"):
         train(corpus, model="unigram", vocab_size=270)
     monkeypatch.setattr(unigram, "_BYTES_PER_SEED", 1 << 20)
     with pytest.raises(BpeSparkError, match="seed pieces do not fit in memory"):

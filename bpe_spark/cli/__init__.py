@@ -1,29 +1,25 @@
-"""The `bpe-spark` command. Each subcommand passes its options to the function of its name."""
+"""The `bpe-spark` command. Whatever the user can mend ends it with one line."""
 
 import logging
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 
 import click
 
 import bpe_spark
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.cli.commands import COMMANDS
+from bpe_spark.errors import BpeSparkError, printable
 
-
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.version_option(bpe_spark.__version__, prog_name="bpe-spark")
-def commands() -> None:
-    """Train tokenizers and encode corpora, on one machine or on a Spark cluster."""
-
-
-for _name in ("train", "count", "encode", "evaluate", "estimate"):
-    commands.add_command(getattr(import_module(f"{__name__}.{_name}"), _name))
+commands = click.Group(
+    commands=COMMANDS,
+    help="Train tokenizers and encode corpora, on a Spark cluster or on one machine.",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+click.version_option(bpe_spark.__version__, prog_name="bpe-spark")(commands)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command. Whatever the user can mend ends it with one line."""
     # No kernel calls BLAS, whose idle threads take time from Spark's start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # py4j logs a stack trace to the root logger whenever a call is interrupted.
@@ -43,5 +39,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    print("error: " + " ".join(message.splitlines()), file=sys.stderr)
+    print("error: " + printable(message.replace("\n", " ")), file=sys.stderr)
     sys.exit(status)

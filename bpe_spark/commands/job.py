@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields, replace
 from importlib import metadata
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from bpe_spark.engine.budget import Budget
 from bpe_spark.engine.cluster import Cluster
@@ -12,10 +12,8 @@ from bpe_spark.engine.engine import open_engine
 from bpe_spark.errors import BpeSparkError, DamagedFileError
 from bpe_spark.models.model import Model, Run, model_for
 from bpe_spark.progress import Progress
-from bpe_spark.settings.checks import flag, refuse_unknown, take
-from bpe_spark.settings.mixture import Mixture
-from bpe_spark.settings.reading import ReadOptions
-from bpe_spark.settings.resources import Resources
+from bpe_spark.settings.checks import flag
+from bpe_spark.settings.requests import CountRequest, TrainRequest
 from bpe_spark.settings.text import TextOptions
 from bpe_spark.settings.training import TrainOptions
 from bpe_spark.stages.sources import Source, named, open_sources, paths_in, session_of, spooled
@@ -28,32 +26,7 @@ from bpe_spark.version import __version__
 
 _Result = TypeVar("_Result")
 _MOST_FILES_RECORDED = 1000
-
-
-@dataclass(frozen=True)
-class Request:
-    """Everything that the user asked for."""
-
-    inputs: Any
-    output: Any
-    spark: Any
-    counts: Any
-    overwrite: bool
-    model_given: bool
-    read: ReadOptions
-    mixture: Mixture
-    text: TextOptions
-    train: TrainOptions
-    resources: Resources
-
-    @classmethod
-    def of(cls, inputs: Any, output: Any, spark: Any, options: dict[str, Any]) -> "Request":
-        counts, overwrite = options.pop("counts", None), options.pop("overwrite", False)
-        model_given = "model" in options
-        kinds = ReadOptions, Mixture, TextOptions, TrainOptions, Resources
-        groups: list[Any] = [take(kind, options) for kind in kinds]
-        refuse_unknown(options)
-        return cls(inputs, output, spark, counts, overwrite, model_given, *groups)
+Request = TrainRequest | CountRequest
 
 
 @dataclass(frozen=True)
@@ -87,7 +60,7 @@ def open_job(
     request: Request, work_folder: str, check_output: Callable[[Job], None]
 ) -> Iterator[Job]:
     """`check_output` may refuse the job, before anything of an earlier run is removed."""
-    resources, output = request.resources, absolute(request.output)
+    resources, output = request.resources, absolute(request.output or "")
     progress, folder = Progress(resources.quiet), f"{output}/{work_folder}"
     inputs, counts = named(request.inputs, request.read.text_column), named(request.counts)
     with open_engine(request.spark or session_of(inputs + counts), resources.master) as engine:
@@ -173,11 +146,11 @@ def _version(package: str) -> str | None:
 def _with_settings_of_counts(request: Request, sources: Sequence[Source]) -> TextOptions:
     """Options that were not given are those that the first stored counts were made with."""
     stored = next((source.stored for source in sources if source.stored), None)
-    given = request.text
+    given = request.group(TextOptions)
     if not stored:
         return given
     changed = {f.name: getattr(given, f.name) for f in fields(given) if getattr(given, f.name)}
-    if not request.model_given:
+    if "model" not in request.given:
         del changed["model"]
     if given.special_tokens:
         changed["special_tokens"] = [*given.special_tokens, *stored.text.special_tokens]

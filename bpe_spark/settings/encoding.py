@@ -2,24 +2,37 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.settings.checks import require, require_choice, require_whole
+from bpe_spark.settings.option import Option
 
 FORMATS = ("parquet", "megatron", "datatrove", "nanogpt")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class EncodeOptions:
     """What goes into the shards."""
 
-    format: str = "parquet"
-    bos: str | None = None
-    eos: str | None = None
-    split_special_tokens: bool = False
-    keep_columns: Sequence[str] = ()
-    shuffle: int | None = None
-    shard_mb: float | None = None
+    format: Annotated[str, Option("Of the shards.", choices=FORMATS)] = "parquet"
+    bos: Annotated[str | None, Option("Put this token before each document.", "TOKEN")] = None
+    eos: Annotated[str | None, Option("Put this token after each document.", "TOKEN")] = None
+    split_special_tokens: Annotated[
+        bool | None,
+        Option(
+            "Encode a special token's text in a document as ordinary text, or else as that token.",
+            unset="as text, unless over 1% of the first documents hold one",
+        ),
+    ] = None
+    keep_columns: Annotated[
+        Sequence[str],
+        Option("A column to keep beside the ids.", "NAME", flags="--keep-column", repeats=True),
+    ] = ()
+    shuffle: Annotated[int | None, Option("Shuffle documents across shards.", "SEED")] = None
+    shard_mb: Annotated[
+        float | None, Option("MB of input for each shard.", unset="a 64th, from 16 to 256")
+    ] = None
 
     def __post_init__(self) -> None:
         require_choice("format", self.format or "", FORMATS)

@@ -1,24 +1,38 @@
 """How a corpus is to be read. The command line imports this, so it imports nothing heavy."""
 
 import codecs
+import re
 from dataclasses import dataclass
+from typing import Annotated
 
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.settings.option import Option
 
 FORMATS = ("text", "jsonl", "parquet", "arrow", "csv", "tsv")
 MAX_DOCUMENT_BYTES = 64 << 20
 
 
-@dataclass(frozen=True)
+def _unescaped(text: str) -> str:
+    escapes = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", "0": "\0", "\\": "\\"}
+    return re.sub(r"\\([nrtf0\\])", lambda match: escapes[match[1]], text)
+
+
+@dataclass(frozen=True, kw_only=True)
 class ReadOptions:
     """`documents` and `separator` apply to plain text, and `text_column` to the other formats."""
 
-    input_format: str | None = None
-    text_column: str = "text"
-    documents: str = "line"
-    separator: str | None = None
-    encoding: str = "utf-8"
-    on_error: str = "stop"
+    input_format: Annotated[
+        str | None, Option("Of the files.", choices=FORMATS, unset="by each file's extension")
+    ] = None
+    text_column: Annotated[str, Option("The column or field of the text.", "NAME")] = "text"
+    documents: Annotated[
+        str, Option("What a document of plain text is.", choices=("line", "file"))
+    ] = "line"
+    separator: Annotated[
+        str | None, Option(r"What ends a document, such as '\n\n'.", "TEXT", parse=_unescaped)
+    ] = None
+    encoding: Annotated[str, Option("Of text, JSON Lines and CSV.", "NAME")] = "utf-8"
+    on_error: Annotated[str, Option("What a bad record does.", choices=("stop", "skip"))] = "stop"
 
     def __post_init__(self) -> None:
         if self.input_format is not None:

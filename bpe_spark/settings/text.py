@@ -3,9 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.settings.checks import require, require_choice, require_whole
+from bpe_spark.settings.option import Option
 
 MODELS = ("byte-bpe", "char-bpe", "wordpiece", "unigram")
 TEMPLATES = ("none", "bos", "roberta", "bert")
@@ -29,26 +31,48 @@ _USUAL_NAMES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TextOptions:
     """How text is cut into words, and the special tokens that are cut out of it first."""
 
-    model: str = "byte-bpe"
-    pattern: str | None = None
-    normalize: str | None = None
-    lowercase: bool = False
-    strip_accents: bool = False
-    add_prefix_space: bool = False
-    special_tokens: Sequence[str] = ()
-    reserved_tokens: int = 0
-    template: str | None = None
-    bos_token: str | None = None
-    pad_token: str | None = None
-    eos_token: str | None = None
-    unk_token: str | None = None
-    mask_token: str | None = None
-    cls_token: str | None = None
-    sep_token: str | None = None
+    model: Annotated[str, Option("The kind of tokenizer.", choices=MODELS)] = "byte-bpe"
+    pattern: Annotated[
+        str | None,
+        Option(
+            "The split: gpt2, cl100k, o200k, llama3, qwen2, or a regex.", "NAME|REGEX", unset="gpt2"
+        ),
+    ] = None
+    normalize: Annotated[str | None, Option("Unicode normalisation.", choices=NORMAL_FORMS)] = None
+    lowercase: Annotated[bool, Option("Lowercase the text.")] = False
+    strip_accents: Annotated[bool, Option("Remove accents and other marks (wordpiece only).")] = (
+        False
+    )
+    add_prefix_space: Annotated[bool, Option("Start each text with a space.")] = False
+    special_tokens: Annotated[
+        Sequence[str],
+        Option(
+            "A special token. They take the first ids, in order.",
+            "TEXT",
+            flags="--special-token",
+            repeats=True,
+        ),
+    ] = ()
+    reserved_tokens: Annotated[int, Option("Add this many <|reserved_special_token_N|>.")] = 0
+    template: Annotated[
+        str | None,
+        Option(
+            "Special tokens added around a text.",
+            choices=TEMPLATES,
+            unset="none; bert for wordpiece",
+        ),
+    ] = None
+    bos_token: Annotated[str | None, Option("The special token for BOS.", "TEXT")] = None
+    pad_token: Annotated[str | None, Option("The special token for PAD.", "TEXT")] = None
+    eos_token: Annotated[str | None, Option("The special token for EOS.", "TEXT")] = None
+    unk_token: Annotated[str | None, Option("The special token for UNK.", "TEXT")] = None
+    mask_token: Annotated[str | None, Option("The special token for MASK.", "TEXT")] = None
+    cls_token: Annotated[str | None, Option("The special token for CLS.", "TEXT")] = None
+    sep_token: Annotated[str | None, Option("The special token for SEP.", "TEXT")] = None
 
     def __post_init__(self) -> None:
         require_choice("model", self.model, MODELS)
@@ -90,7 +114,7 @@ class TextOptions:
     @property
     def roles(self) -> dict[str, str]:
         """The token of each role: the one given, or else one that has the role's usual name."""
-        specials = self.specials
+        specials = set(self.specials)
         roles = {
             role: name
             for role, names in _USUAL_NAMES.items()

@@ -1,10 +1,14 @@
 """What to learn from the words."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from os import PathLike
+from typing import Annotated
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.settings.checks import flag, require, require_whole
+from bpe_spark.settings.option import Option
 from bpe_spark.settings.text import TextOptions
 
 MAX_VOCAB_SIZE = 2_000_000
@@ -19,17 +23,51 @@ _MODELS_OF_OPTION = {
 }
 
 
-@dataclass(frozen=True)
-class TrainOptions:
+USUAL_COVERAGE = {"char-bpe": 0.9995, "unigram": 0.9995, "wordpiece": 0.9999}
+"""WordPiece has no bytes to fall back on: one missing character loses its word."""
+
+
+def _sizes(text: str) -> int | list[int]:
+    if not re.fullmatch(r"[1-9]\d*(, ?[1-9]\d*)*", text):
+        raise ValueError(f"{text!r} is not a size such as 32000, or several: 32000,64000.")
+    sizes = [int(size) for size in text.split(",")]
+    return sizes if len(sizes) > 1 else sizes[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """The tokenizer that the new one comes from. It decides the split, so `count` takes it too."""
+
+    base: Annotated[
+        str | PathLike[str] | None,
+        Option("A BPE to extend: a path or a Hugging Face name.", "TOKENIZER"),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(Origin):
     """What to learn from the words."""
 
-    vocab_size: int | Sequence[int] = 30_000
-    min_frequency: int = 2
-    max_token_length: int | None = None
-    character_coverage: float | None = None
-    base: str | None = None
-    superword_from: int | None = None
-    superword_pattern: str | None = None
+    vocab_size: Annotated[
+        int | Sequence[int],
+        Option("Tokens in all. Several sizes give a tokenizer each.", "N[,N...]", parse=_sizes),
+    ] = 30_000
+    min_frequency: Annotated[int, Option("The least count of a merged pair.")] = 2
+    max_token_length: Annotated[int | None, Option("The most bytes in a token.", "BYTES")] = None
+    character_coverage: Annotated[
+        float | None,
+        Option(
+            "The share of text that the alphabet covers.",
+            "FRACTION",
+            unset="0.9995; 0.9999 for wordpiece",
+        ),
+    ] = None
+    superword_from: Annotated[
+        int | None, Option("From this vocabulary size on, tokens may span spaces.")
+    ] = None
+    superword_pattern: Annotated[
+        str | None, Option("The split from there on.", "REGEX", unset="SuperBPE's")
+    ] = None
 
     def __post_init__(self) -> None:
         require(self.sizes, "vocab_size", self.vocab_size, "one or more sizes")

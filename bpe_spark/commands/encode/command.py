@@ -6,6 +6,7 @@ import time
 from dataclasses import asdict
 from typing import Any
 
+from bpe_spark.commands.calls import python_call
 from bpe_spark.commands.encode.folder import WORK_FOLDER, Part
 from bpe_spark.commands.encode.output import Output
 from bpe_spark.commands.encode.parts import (
@@ -24,10 +25,9 @@ from bpe_spark.engine.cluster import Cluster
 from bpe_spark.engine.engine import open_engine
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.progress import Progress, counted, duration
-from bpe_spark.settings.checks import refuse_unknown, take
 from bpe_spark.settings.encoding import EncodeOptions
 from bpe_spark.settings.reading import ReadOptions
-from bpe_spark.settings.resources import Resources
+from bpe_spark.settings.requests import EncodeRequest
 from bpe_spark.stages.reading import report_skipped
 from bpe_spark.stages.sources import (
     Source,
@@ -38,7 +38,7 @@ from bpe_spark.stages.sources import (
     session_of,
     spooled,
 )
-from bpe_spark.storage.files import Location, Storage, absolute
+from bpe_spark.storage.files import Storage, absolute
 from bpe_spark.storage.records import Json, checksum, fingerprint
 from bpe_spark.storage.workspace import claim
 from bpe_spark.tokenizer.encoder import Encoder
@@ -46,27 +46,18 @@ from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.version import __version__
 
 
-def encode(
-    inputs: Any,
-    *,
-    tokenizer: Tokenizer | Location,
-    output: Location | None = None,
-    spark: Any = None,
-    overwrite: bool = False,
-    **options: Any,
-) -> Any:
+def run(request: EncodeRequest) -> Any:
     """Write token shards to `output`, and return their manifest. The same call resumes it.
 
     With a DataFrame and no `output`, return that DataFrame with an `input_ids` column.
     """
     started = time.monotonic()
-    read, wanted = take(ReadOptions, options), take(EncodeOptions, options)
-    resources = take(Resources, options)
-    refuse_unknown(options)
+    read, wanted, resources = request.read, request.group(EncodeOptions), request.resources
+    inputs, output, tokenizer = request.inputs, request.output, request.tokenizer
     progress, budget = Progress(resources.quiet), Budget.of(resources.memory_bytes)
     given = named(inputs, read.text_column)
     folder = None if output is None else absolute(output)
-    with open_engine(spark or session_of(given), resources.master) as engine:
+    with open_engine(request.spark or session_of(given), resources.master) as engine:
         storage = engine.storage(folder, tokenizer, *paths_in(given))
         source = _open(given, read, wanted, storage, folder)
         name, spec = _load(tokenizer, storage)
@@ -75,7 +66,7 @@ def encode(
             memory=budget.tables,
             bos=wanted.bos,
             eos=wanted.eos,
-            split_special_tokens=wanted.split_special_tokens,
+            split_special_tokens=bool(wanted.split_special_tokens),
         )
         progress.say(f"tokenizer: {encoder.vocab_size:,} ids, run by {encoder.engine}")
         if folder is None:
@@ -90,7 +81,7 @@ def encode(
         ):
             cluster = Cluster(engine, workspace, budget, progress, resources.partitions)
             target = Output(cluster, folder, _key(source, wanted, spec))
-            target.check(source, overwrite)
+            target.check(source, request.overwrite)
             progress.say(f"{source.name}: {source.description}")
             plan = target.plan(source, wanted.shard_bytes)
             if target.earlier and len(target.published()) == target.earlier["parts"]:
@@ -114,6 +105,9 @@ def encode(
         f"in {duration(time.monotonic() - started)}: {folder}"
     )
     return manifest
+
+
+encode = python_call("encode", EncodeRequest, run)
 
 
 def _open(

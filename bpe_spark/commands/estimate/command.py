@@ -4,57 +4,49 @@ import math
 import os
 from bisect import bisect_left
 from dataclasses import replace
-from typing import Any
 
+from bpe_spark.commands.calls import python_call
 from bpe_spark.commands.estimate.advice import Estimate, flags_of
 from bpe_spark.commands.estimate.growth import Growth
 from bpe_spark.commands.estimate.needs import Needs
 from bpe_spark.commands.estimate.sample import TextSample, take_sample
-from bpe_spark.commands.job import Request
 from bpe_spark.corpus.ranges import plan_tasks, total_work
 from bpe_spark.engine.budget import Budget
 from bpe_spark.engine.engine import open_engine
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.models.model import model_for
 from bpe_spark.progress import Progress
-from bpe_spark.settings.checks import require_whole
 from bpe_spark.settings.mixture import Mixture
+from bpe_spark.settings.requests import EstimateRequest
+from bpe_spark.settings.text import TextOptions
 from bpe_spark.stages.reading import report_skipped
 from bpe_spark.stages.sources import Source, named, open_source, paths_in
-from bpe_spark.storage.files import Location, absolute
+from bpe_spark.storage.files import absolute
 from bpe_spark.text.counting import sampled
 from bpe_spark.text.pattern import SUPERWORDS, resolve
 from bpe_spark.text.splitter import SplitSettings, Splitter
 
 _GIB = 1 << 30
+_NOT_FOR_THE_JOB = ("inputs", "spark", "master", "cores", "executors")
 
 
-def estimate(
-    inputs: Any,
-    *,
-    cores: int | None = None,
-    executors: int = 1,
-    output: Location = "tokenizer",
-    spark: Any = None,
-    **options: Any,
-) -> Estimate:
+def run(request: EstimateRequest) -> Estimate:
     """What `train` would need for the same files and options. Nothing is written.
 
     There would be `executors` machines or executors, each with `cores`, or as many as are here.
     """
-    require_whole("cores", cores, 1)
-    require_whole("executors", executors, 1)
-    request, cores = Request.of(inputs, output, spark, dict(options)), cores or _cores_here()
-    resources, given = request.resources, named(inputs, request.read.text_column)
+    cores, executors = request.cores or _cores_here(), request.executors
+    text_options, output = request.group(TextOptions), request.output or "tokenizer"
+    resources, given = request.resources, named(request.inputs, request.read.text_column)
     if request.counts or not all(isinstance(each, list) for _, each in given):
         raise BpeSparkError(
             "estimate samples files of text, so it cannot take counts, a DataFrame or an iterable. "
             "Name the files that those are made from."
         )
     paths, progress = paths_in(given), Progress(resources.quiet)
-    with open_engine(spark) as engine:
+    with open_engine(request.spark) as engine:
         storage = engine.storage(request.train.base, *paths)
-    splits = [model_for(request.text, request.train, storage).split]
+    splits = [model_for(text_options, request.train, storage).split]
     if request.train.superword_from:
         pattern = resolve(request.train.superword_pattern or SUPERWORDS)
         splits.append(replace(splits[0], patterns=(pattern,)))
@@ -75,9 +67,9 @@ def estimate(
         for growth in growths
     ]
     largest = max(stages, key=lambda stage: stage.symbols)
-    merges = request.text.model != "unigram"
+    merges = request.model != "unigram"
     helps = merges and len(stages) == 1 and largest.rounds > 1
-    passed_on = {"output": output, **options, "master": None}
+    passed_on = {"output": output, **request.given} | dict.fromkeys(_NOT_FOR_THE_JOB)
     return Estimate(
         text_bytes=round(text),
         sampled_bytes=sample.nbytes,
@@ -95,6 +87,9 @@ def estimate(
         master=resources.master,
         arguments=(*paths, *flags_of(passed_on, paths)),
     )
+
+
+estimate = python_call("estimate", EstimateRequest, run)
 
 
 def _cores_here() -> int:

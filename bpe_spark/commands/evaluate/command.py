@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bpe_spark.commands.calls import python_call
 from bpe_spark.commands.evaluate.measuring import Codec, Measures, measure
 from bpe_spark.commands.evaluate.metrics import Candidate, overlaps, summarise
 from bpe_spark.commands.evaluate.result import RECORD, REPORT, Evaluation
@@ -21,10 +22,8 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.jit import Array
 from bpe_spark.kernels.words import Words
 from bpe_spark.progress import Progress
-from bpe_spark.settings.checks import refuse_unknown, take
 from bpe_spark.settings.mixture import Mixture
-from bpe_spark.settings.reading import ReadOptions
-from bpe_spark.settings.resources import Resources
+from bpe_spark.settings.requests import EvaluateRequest
 from bpe_spark.stages.reading import Share, map_sources, report_skipped
 from bpe_spark.stages.sources import (
     Source,
@@ -35,7 +34,7 @@ from bpe_spark.stages.sources import (
     session_of,
     spooled,
 )
-from bpe_spark.storage.files import Location, Storage, absolute
+from bpe_spark.storage.files import Storage, absolute
 from bpe_spark.storage.records import Json, fingerprint
 from bpe_spark.storage.shards import Shard
 from bpe_spark.storage.workspace import Workspace, claim
@@ -46,29 +45,19 @@ from bpe_spark.version import __version__
 _MOST_CACHE_BYTES = 128 << 20
 
 
-def evaluate(
-    inputs: Any,
-    *,
-    tokenizers: Any,
-    output: Location | None = None,
-    overwrite: bool = False,
-    sample: float = 1.0,
-    seed: int = 0,
-    spark: Any = None,
-    **options: Any,
-) -> Evaluation:
+def run(request: EvaluateRequest) -> Evaluation:
     """Compare `tokenizers` on each of `inputs`, which are as for `train`.
 
     `tokenizers` is a `Tokenizer`, a path or a Hugging Face name, or a list or dict of those. The
     JSON and the report are written to `output`, which a cluster also needs for its scratch files.
     """
-    read, resources = take(ReadOptions, options), take(Resources, options)
-    refuse_unknown(options)
+    read, resources, sample, seed = request.read, request.resources, request.sample, request.seed
+    inputs, output, tokenizers = request.inputs, request.output, request.tokenizers
     mixture, progress = Mixture(sample=sample, seed=seed), Progress(resources.quiet)
     budget, folder = Budget.of(resources.memory_bytes), None if output is None else absolute(output)
     given, wanted = list(dict(named(inputs, read.text_column)).items()), _named(tokenizers)
     require_input(given)
-    with open_engine(spark or session_of(given), resources.master) as engine:
+    with open_engine(request.spark or session_of(given), resources.master) as engine:
         storage = engine.storage(folder, *wanted.values(), *paths_in(given))
         ours = [folder] if folder else []
         sources = [open_source(name, each, read, storage, ours) for name, each in given]
@@ -77,7 +66,7 @@ def evaluate(
             for name, each in wanted.items()
         }
         key = _key(sources, loaded, mixture)
-        if folder and not overwrite:
+        if folder and not request.overwrite:
             _check_output(storage, folder, key)
         memory = min(budget.tables // (2 * len(loaded)), _MOST_CACHE_BYTES)
         candidates = [Candidate(name, each, memory) for name, each in loaded.items()]
@@ -90,6 +79,9 @@ def evaluate(
                 evaluation.save(folder, storage=storage)
                 progress.say(f"wrote {folder}/{REPORT} and {RECORD.file}")
     return evaluation
+
+
+evaluate = python_call("evaluate", EvaluateRequest, run)
 
 
 def _named(tokenizers: Any) -> dict[str, Any]:

@@ -2,21 +2,19 @@
 
 import time
 from functools import partial
-from typing import Any
 
+from bpe_spark.commands.calls import python_call
 from bpe_spark.commands.job import Job, Request, open_job
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.progress import duration
-from bpe_spark.settings.training import MAX_VOCAB_SIZE
+from bpe_spark.settings.requests import CountRequest
 from bpe_spark.stages.counts import RECORD, WORK_FOLDER, write_counts
 from bpe_spark.stages.word_table import summed_table
-from bpe_spark.storage.files import Location
 from bpe_spark.storage.records import Json
 
 
-def count(inputs: Any = None, *, output: Location, spark: Any = None, **options: Any) -> str:
+def run(request: CountRequest) -> str:
     """Count words into Parquet in `output`, for `train(counts=output)`. Returns that folder."""
-    request = Request.of(inputs, output, spark, options | {"vocab_size": MAX_VOCAB_SIZE})
     started = time.monotonic()
     with open_job(request, WORK_FOLDER, partial(_check_output, request)) as job:
         run = job.run
@@ -42,6 +40,9 @@ def count(inputs: Any = None, *, output: Location, spark: Any = None, **options:
             progress.say(f"counted {table.rows:,} distinct words in {elapsed}: {job.output}")
         run.checkpoints.drop("words")
         return job.output
+
+
+count = python_call("count", CountRequest, run)
 
 
 def _earlier(job: Job) -> Json:

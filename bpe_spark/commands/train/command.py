@@ -4,12 +4,14 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from typing import Any, overload
+from typing import Any
 
+from bpe_spark.commands.calls import python_call
 from bpe_spark.commands.job import Job, Request, open_job
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.progress import amount, duration, series
-from bpe_spark.storage.files import Location, Storage
+from bpe_spark.settings.requests import TrainRequest
+from bpe_spark.storage.files import Storage
 from bpe_spark.storage.records import Json, RecordFormat, checksum
 from bpe_spark.storage.workspace import TakenOverError
 from bpe_spark.tokenizer.exports import FILES
@@ -18,29 +20,17 @@ from bpe_spark.tokenizer.tokenizer import Tokenizer
 RUN = RecordFormat("run.json", "bpe-spark run", 1)
 
 
-@overload
-def train(
-    inputs: Any = None, *, output: Location, vocab_size: int = ..., **options: Any
-) -> Tokenizer: ...
-@overload
-def train(
-    inputs: Any = None, *, output: Location, vocab_size: Sequence[int], **options: Any
-) -> dict[int, Tokenizer]: ...
-def train(
-    inputs: Any = None,
-    *,
-    output: Location,
-    vocab_size: int | Sequence[int] = 30_000,
-    spark: Any = None,
-    **options: Any,
-) -> Tokenizer | dict[int, Tokenizer]:
+def run(request: TrainRequest) -> Any:
     """Train a tokenizer, write it to `output`, and return it. Several sizes give one for each.
 
     `inputs` is a path or a glob, a list of those, a Spark DataFrame, an iterable of strings, or a
     dict of any of these by name. It runs on `spark`, or on the active session, or in local mode.
     """
-    tokenizers = _train(Request.of(inputs, output, spark, options | {"vocab_size": vocab_size}))
-    return tokenizers if isinstance(vocab_size, Sequence) else tokenizers[vocab_size]
+    tokenizers, size = _train(request), request.vocab_size
+    return tokenizers if isinstance(size, Sequence) else tokenizers[size]
+
+
+train = python_call("train", TrainRequest, run)
 
 
 def _train(request: Request) -> dict[int, Tokenizer]:

@@ -1,0 +1,57 @@
+"""The subcommands. Each builds its request, and only then imports the code that runs it."""
+
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bpe_spark.cli.options import CONFIG, INPUTS, as_parameter, given
+from bpe_spark.settings.option import declared_in
+from bpe_spark.settings.requests import (
+    CountRequest,
+    EncodeRequest,
+    EstimateRequest,
+    EvaluateRequest,
+    Request,
+    TrainRequest,
+)
+
+
+def _command(
+    name: str,
+    request_type: type[Request],
+    *,
+    arguments: Sequence[click.Parameter] = (INPUTS, CONFIG),
+    needs_output: bool = False,
+    defaults: Callable[[], dict[str, Any]] = dict,
+    prints_result: bool = False,
+) -> click.Command:
+    def callback(**_: Any) -> None:
+        request = request_type.of(**defaults() | given(click.get_current_context()))
+        result = import_module(f"bpe_spark.commands.{name}.command").run(request)
+        if prints_result:
+            click.echo(result)
+
+    options = [
+        as_parameter(each, required=needs_output and each.keyword == "output")
+        for each in declared_in(request_type)
+    ]
+    parameters = [*arguments, *sorted(options, key=lambda option: not option.required)]
+    return click.Command(name, callback=callback, params=parameters, help=request_type.__doc__)
+
+
+def _unused_evaluation_folder() -> dict[str, Any]:
+    names = ("evaluation" if number == 1 else f"evaluation-{number}" for number in count(1))
+    return {"output": next(name for name in names if not Path(name).exists())}
+
+
+COMMANDS = [
+    _command("train", TrainRequest, needs_output=True),
+    _command("count", CountRequest, needs_output=True),
+    _command("encode", EncodeRequest, needs_output=True),
+    _command("evaluate", EvaluateRequest, defaults=_unused_evaluation_folder, prints_result=True),
+    _command("estimate", EstimateRequest, prints_result=True),
+]

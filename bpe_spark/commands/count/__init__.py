@@ -1,0 +1,1 @@
+"""`count`: store the word table, for later runs to train from."""

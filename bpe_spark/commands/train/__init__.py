@@ -1,0 +1,1 @@
+"""`train`: learn a tokenizer, and publish its folder."""
