@@ -9,11 +9,11 @@ from bpe_spark.kernels.jit import (
     Array,
     helper,
     int64,
-    keep,
     kernel,
     lowest_bit,
     match64,
     pointer,
+    pointer_at,
     prefetch,
 )
 from bpe_spark.kernels.table import Table
@@ -51,11 +51,11 @@ class PairCounter:
         if self._grid.size:
             _count_in_grid(*words, self._grid)
             return
-        shift = shift_for(self._allowances)
+        shift, cells = shift_for(self._allowances), np.zeros(PART + _AHEAD, np.uint32)
         for part in words.parts(PART):
             for first in range(0, part.size - 1, PART):  # One word may be longer than a part.
                 last = min(first + PART, part.size - 1)
-                starts, counts = _pairs_over(*part, first, last, self._allowances, shift)
+                starts, counts = _pairs_over(*part, first, last, self._allowances, shift, cells)
                 self._seen += last - first
                 while len(starts):
                     added = self._table.add(part.symbols, starts, starts + np.uint32(2), counts)
@@ -157,16 +157,23 @@ def _count_in_grid(symbols: Array, offsets: Array, counts: Array, grid: Array) -
 
 @kernel
 def _pairs_over(
-    symbols: Array, offsets: Array, counts: Array, first: int, last: int, left: Array, shift: int
+    symbols: Array,
+    offsets: Array,
+    counts: Array,
+    first: int,
+    last: int,
+    left: Array,
+    shift: int,
+    cells: Array,
 ) -> tuple[Array, Array]:
     """Where a pair starts from `first` to `last`, and its count, if that is more than is `left`.
 
-    Any other pair's count is taken from what is left of its hash's allowance.
+    Any other pair's count is taken from what is left of its hash's allowance. `cells` is scratch,
+    for each pair's place in `left`.
     """
     size = last - first
     starts, weights = np.zeros(size + 1, np.uint32), np.empty(size + 1, np.int64)
-    cells = np.zeros(size + _AHEAD, np.uint32)
-    read, start_of, weight_of = pointer(symbols[first:]), pointer(starts), pointer(weights)
+    read, start_of, weight_of = pointer_at(symbols, first), pointer(starts), pointer(weights)
     cell_of, left_of, count_of = pointer(cells), pointer(left), pointer(counts)
     for word in range(len(counts)):  # `starts` first holds the word that begins at each place.
         if offsets[word] <= last:
@@ -186,7 +193,6 @@ def _pairs_over(
         left_of[cell_of[at]] = allowance - (weight & over - 1)
         start_of[found], weight_of[found] = first + at, weight
         found += over
-    keep(cells)
     return starts[:found], weights[:found]
 
 
@@ -196,7 +202,7 @@ def _runs(
 ) -> tuple[Array, Array]:
     """`joined[i]` is set to whether symbol `first + i` is in a run with the one before it."""
     first, size = int64(offsets[0]), int64(offsets[-1]) - offsets[0]
-    read, bit, join = pointer(symbols[first:]), pointer(bits), pointer(joined)
+    read, bit, join = pointer_at(symbols, first), pointer(bits), pointer(joined)
     for at in range(1, size):
         place = spread(pair_key(read[at - 1], read[at]), shift)
         join[at] = bit[place >> 3] >> (place & 7) & 1

@@ -1,12 +1,29 @@
-"""A private folder for what this machine can make again, such as compiled kernels."""
+"""The private folder for compiled kernels, and word of when one has to be compiled."""
 
 import fcntl
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+
+_listeners: list[Callable[[], None]] = []
+
+
+@contextmanager
+def when_compiling(listener: Callable[[], None]) -> Iterator[None]:
+    """Within this, `listener` is called just before this process compiles any kernel."""
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
+
+
+def note_compiling() -> None:
+    for listener in _listeners.copy():
+        listener()
 
 
 @cache

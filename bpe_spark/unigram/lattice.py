@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_spark.kernels.jit import Array, helper, int64, keep, kernel, pointer, prefetch
+from bpe_spark.kernels.jit import Array, helper, int64, kernel, pointer, prefetch
 from bpe_spark.kernels.words import Words, offsets_of
 from bpe_spark.unigram.trie import ROOT, Trie, below, child, slot_of
 
@@ -52,11 +52,13 @@ def expect(words: Words, trie: Trie, probabilities: Array, expected: Expected) -
     No probability may be under `LEAST_PROBABILITY`. Words over `MAX_WORD` symbols are cut first.
     """
     words = _shortened(words)
-    terms = np.empty(_PLACES * trie.width)
+    terms, weights = np.empty(_PLACES * trie.width), np.empty(_PLACES, np.int64)
     for rows, edges in _blocks(words, trie):
         offsets, counts = words.offsets[rows.start : rows.stop + 1], words.counts[rows]
-        totals = _forward(offsets, edges, probabilities, trie.longest, terms)
-        _backward(offsets, counts, edges, terms, totals, expected.halves)
+        totals = _forward(offsets, edges, probabilities, trie.longest, terms, np.zeros(_PLACES))
+        _backward(
+            offsets, counts, edges, terms, totals, expected.halves, np.zeros(_PLACES), weights
+        )
 
 
 def segmented(words: Words, trie: Trie, scores: Array, *, whole: bool = True) -> Words:
@@ -88,10 +90,11 @@ def _blocks(words: Words, trie: Trie) -> Iterator[tuple[slice, Array]]:
     """Runs of rows, and their edges by rising end and then rising start."""
     text, first = np.empty(_PLACES, np.uint32), 0
     found, edges = np.empty((2, _PLACES * trie.width + 1), np.int64)
+    (ends, values), keys = np.empty((2, _PLACES), np.int64), np.empty(_PLACES, np.uint64)
     while first < words.rows:
         last, places = _lay_out(words.symbols, words.offsets, first, text)
-        count = _find(text[:places], trie.pilots, trie.slots, found)
-        _order(found[:count], places, edges)
+        count = _find(text[:places], trie.pilots, trie.slots, found, ends, keys, values)
+        _order(found[:count], np.zeros(places, np.int32), edges)
         yield slice(first, last), edges[:count]
         first = last
 
@@ -133,13 +136,14 @@ def _lay_out(symbols: Array, offsets: Array, row: int, text: Array) -> tuple[int
 
 
 @kernel
-def _find(text: Array, pilots: Array, slots: Array, found: Array) -> int:
+def _find(
+    text: Array, pilots: Array, slots: Array, found: Array, ends: Array, keys: Array, values: Array
+) -> int:
     """List the edges of `text` in `found`, shortest first, and return how many there are.
 
-    All places walk the trie in step. `ends` are those still on it, and `keys` their nodes.
+    All places walk the trie in step. The scratch arrays hold the `ends` that are still on it, the
+    `keys` of their nodes, and the `values` found there.
     """
-    ends, keys = np.empty(len(text), np.int64), np.empty(len(text), np.uint64)
-    values = np.empty(len(text), np.int64)
     symbol, pilot, cell, edge = pointer(text), pointer(pilots), pointer(slots), pointer(found)
     end_of, key_of, value_of = pointer(ends), pointer(keys), pointer(values)
     count = walking = 0
@@ -165,37 +169,36 @@ def _find(text: Array, pilots: Array, slots: Array, found: Array) -> int:
             count += value > 1
             end_of[walking], key_of[walking] = end, key
             walking += further
-    keep((ends, keys, values))
     return count
 
 
 @kernel
-def _order(found: Array, places: int, edges: Array) -> None:
-    """Sort `found` into `edges` by their ends. Those with one end come out in reverse."""
-    limits = np.zeros(places, np.int32)
+def _order(found: Array, limits: Array, edges: Array) -> None:
+    """Sort `found` into `edges` by their ends. Those with one end come out in reverse.
+
+    `limits` is scratch, with a zero for each place.
+    """
     limit, write = pointer(limits), pointer(edges)
     for edge in found:
         limit[_parts(edge)[2]] += 1
-    for place in range(1, places):
+    for place in range(1, len(limits)):
         limit[place] += limit[place - 1]
     for edge in found:
         end = _parts(edge)[2]
         limit[end] -= 1
         write[limit[end]] = edge
-    keep(limits)
 
 
 @kernel
 def _forward(
-    offsets: Array, edges: Array, probabilities: Array, longest: int, terms: Array
+    offsets: Array, edges: Array, probabilities: Array, longest: int, terms: Array, scaled: Array
 ) -> Array:
     """For each place, the probability of its word up to there. `terms` gets each edge's part in it.
 
     A place's total and its terms share a scale, and only their ratios count. So when totals near
-    underflow, those that edges can still start from are scaled up.
+    underflow, those that edges can still start from are scaled up. `scaled` starts as zeros.
     """
-    places = _place(offsets, len(offsets) - 1)
-    scaled, totals = np.zeros(places), np.empty(places)
+    totals = np.empty(_place(offsets, len(offsets) - 1))
     reach, total, term = pointer(scaled), pointer(totals), pointer(terms)
     edge, probability = pointer(edges), pointer(probabilities)
     for row in range(len(offsets) - 1):
@@ -210,19 +213,25 @@ def _forward(
         if so_far < _TINY and start + 1 == end:
             for place in range(max(end - longest, 0), end + 1):
                 reach[place] = min(reach[place] * _BOOST, _HUGE)
-    keep(scaled)
     return totals
 
 
 @kernel
 def _backward(
-    offsets: Array, counts: Array, edges: Array, terms: Array, totals: Array, halves: Array
+    offsets: Array,
+    counts: Array,
+    edges: Array,
+    terms: Array,
+    totals: Array,
+    halves: Array,
+    chances: Array,
+    weights: Array,
 ) -> None:
     """Share the chance of a cut at each place among the edges that end there, from the last back.
 
     A posterior is rounded before its word's count multiplies it, so a count may come in parts.
+    `chances`, which starts as zeros, and `weights` are scratch with a cell for each place.
     """
-    chances, weights = np.zeros(len(totals)), np.empty(len(totals), np.int64)
     chance, weight, half = pointer(chances), pointer(weights), pointer(halves)
     edge, term, total = pointer(edges), pointer(terms), pointer(totals)
     for row in range(len(counts)):
@@ -241,7 +250,6 @@ def _backward(
         low = half[2 * piece] + units * (count & 0xFFFFFFFF)
         high = half[2 * piece + 1] + units * (count >> 32) + (low >> 32)
         half[2 * piece], half[2 * piece + 1] = low & 0xFFFFFFFF, high
-    keep((chances, weights))
 
 
 @kernel
