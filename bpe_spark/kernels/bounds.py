@@ -15,7 +15,7 @@ class CheckedPointer(types.CPointer):
 
     def __init__(self, dtype: Any) -> None:
         super().__init__(dtype)
-        self.name = f"checked {self.name}"
+        self.name: str = f"checked {dtype}*"
 
 
 PointerType: Any = CheckedPointer if CHECK_BOUNDS else types.CPointer

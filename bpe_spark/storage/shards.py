@@ -66,9 +66,11 @@ def read_table(storage: Storage, shard: Shard) -> pa.Table:
     try:
         content = storage.read(shard.location)
     except FileNotFoundError:
-        raise DamagedFileError(f"{shard.location} is missing.") from None
+        raise DamagedFileError(f"{shard.location} is missing.", shard.location) from None
     if checksum(content) != shard.checksum:
-        raise DamagedFileError(f"{shard.location} has changed since it was written.")
+        raise DamagedFileError(
+            f"{shard.location} has changed since it was written.", shard.location
+        )
     if shard.location.endswith(".parquet"):
         return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
     return pa.ipc.open_stream(content).read_all()
