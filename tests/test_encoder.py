@@ -229,6 +229,12 @@ def test_a_slice_and_no_documents():
     assert encoded(encoder, ["", ""]) == [[], []]
 
 
+def test_the_unknown_id_and_the_count_of_special_texts():
+    assert [Encoder(spec).unknown_id for spec in (small(), hub(BERT))] == [None, 100]
+    documents = pa.array(["x", "a<|eot|>b<|eot|>", None, "<tool><|eot", "<|eot|>"])[1:]
+    assert Encoder(modern("qwen2")).special_texts(documents).tolist() == [2, 0, 0, 1]
+
+
 def test_refusals():
     with pytest.raises(BpeSparkError, match=r"--eos '</s>' is not in .* '<\|endoftext\|>'"):
         Encoder(small(), eos="</s>")

@@ -13,7 +13,9 @@ from bpe_spark.bpe.pairs import id_type
 from bpe_spark.bpe.word_cache import WordCache
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.jit import Array, int64, kernel, pointer
+from bpe_spark.kernels.words import from_strings
 from bpe_spark.storage.records import Json
+from bpe_spark.text.specials import SpecialTokens
 from bpe_spark.text.splitter import Splitter
 from bpe_spark.tokenizer.byte_level import ByteLevelBpe, NotByteLevel
 from bpe_spark.tokenizer.libraries import LibraryEncoder, limit_threads
@@ -55,6 +57,21 @@ class Encoder:
         """One more than the highest id."""
         self.dtype = np.promote_types(id_type(self.vocab_size), np.uint16)
         self.bos_id, self.eos_id = _id_of("bos", bos, vocab, spec), _id_of("eos", eos, vocab, spec)
+        unknown = spec["model"].get("unk_token")
+        self.unknown_id: int | None = vocab.get(unknown, spec["model"].get("unk_id"))
+        """The id of text that the vocabulary cannot spell, if the model has one."""
+        added = spec.get("added_tokens") or []
+        specials = {token["content"] for token in added if token["special"] and token["content"]}
+        self._specials = SpecialTokens(sorted(specials))
+
+    def special_texts(self, documents: pa.StringArray) -> Array:
+        """How many times each document holds the text of a special token."""
+        if not len(documents):
+            return np.zeros(0, np.int64)
+        if documents.null_count:
+            documents = documents.fill_null("")
+        followers = self._specials.cut(*from_strings(documents)).followers
+        return np.diff(np.flatnonzero(followers == _NO_TOKEN), prepend=-1) - 1
 
     def with_threads(self, threads: int) -> "Encoder":
         """A copy for tasks, which leaves the library's threads in this process as they are."""
