@@ -53,10 +53,16 @@ class RecordFormat(NamedTuple):
         except (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError):
             intact = False
         if not intact:
-            raise DamagedFileError(f"{location} is damaged, or bpe-spark did not write it.")
+            raise DamagedFileError(
+                f"{location} is damaged, or bpe-spark did not write it.", location
+            )
         if record["version"] > self.version:
             raise BpeSparkError(f"{location} is from a newer bpe-spark. Upgrade to read it.")
         return record
+
+    def is_named_in(self, storage: Storage, folder: str) -> bool:
+        """Whether the file in `folder`, intact or not, was once a record of this format."""
+        return self.name.encode() in storage.read(f"{folder}/{self.file}").to_pybytes()
 
     def read_if_intact(self, storage: Storage, folder: str) -> Json:
         """The record of an earlier run, or `{}` if there is none to trust."""

@@ -3,16 +3,18 @@
 import fcntl
 import re
 import uuid
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage.files import Storage, write_error
 
-_OWNER = "bpe-spark.owner"
+_OWNER, _LOCK = "bpe-spark.owner", "bpe-spark.lock"
+_PARALLEL_REQUESTS = 16
 _OURS = re.compile(
     r"\.?(words|merges|scratch|tokens|done)-[0-9a-f]{32}\.[^/]*|\.bpe-spark\.[^/]*\.draft"
 )
@@ -31,6 +33,11 @@ class Workspace(NamedTuple):
 
     def new_location(self, kind: str, extension: str) -> str:
         return f"{self.folder}/{kind}-{uuid.uuid4().hex}.{extension}"
+
+    @property
+    def output(self) -> str:
+        """The folder that it is in, where the result goes."""
+        return self.folder.rpartition("/")[0]
 
     @property
     def beacons(self) -> str:
@@ -52,34 +59,37 @@ class Workspace(NamedTuple):
                 "Give each run its own --output."
             )
 
+    def scratch_files(self) -> list[str]:
+        """The locations of the files that runs of ours have named here."""
+        names = filter(_OURS.fullmatch, self.storage.listing(self.folder))
+        return [f"{self.folder}/{name}" for name in names]
+
     def sweep(self, keep: Collection[str] = ()) -> None:
         """Remove the files that we named, except the locations in `keep`."""
         self.check_owner()
-        names = filter(_OURS.fullmatch, self.storage.listing(self.folder))
-        self.delete({f"{self.folder}/{name}" for name in names}.difference(keep))
+        self.delete(set(self.scratch_files()).difference(keep))
 
     def delete(self, locations: Iterable[str]) -> None:
-        with ThreadPoolExecutor(16 if "://" in self.folder else 1) as pool:
-            list(pool.map(self.storage.delete, locations))
+        delete_each(self.storage, list(locations))
+
+
+def delete_each(storage: Storage, locations: Sequence[str]) -> None:
+    if locations and "://" in locations[0]:
+        with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
+            list(pool.map(storage.delete, locations))
+    else:
+        for location in locations:
+            storage.delete(location)
 
 
 @contextmanager
 def claim(storage: Storage, folder: str) -> Iterator[Workspace]:
-    """Work in `folder`. On a local disk, a second run is refused until this process ends."""
+    """Work in `folder`, which is removed afterwards if nothing is left in it."""
     workspace = Workspace(storage, folder, uuid.uuid4().hex)
     with ExitStack() as stack:
         try:
             if "://" not in folder:
-                Path(folder).mkdir(parents=True, exist_ok=True)
-                lock = stack.enter_context(Path(folder, "bpe-spark.lock").open("a"))
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise BpeSparkError(
-                        f"another run is working in {folder}. Wait for it, or use another --output."
-                    ) from None
-                except OSError:
-                    pass  # Some network file systems have no locks; the owner's name still guards.
+                stack.enter_context(_locked(Path(folder)))
             storage.write(f"{folder}/{_OWNER}", workspace.owner.encode())
         except OSError as error:
             raise write_error(folder, error) from None
@@ -95,3 +105,27 @@ def claim(storage: Storage, folder: str) -> Iterator[Workspace]:
             with suppress(BpeSparkError, OSError):
                 workspace.check_owner()
                 storage.delete(f"{folder}/{_OWNER}")
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """On a local disk, a second run is refused until this process ends."""
+    new_parents = list(takewhile(lambda parent: not parent.exists(), folder.parents))
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / _LOCK).open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BpeSparkError(
+                f"another run is working in {folder}. Wait for it, or use another --output."
+            ) from None
+        except OSError:
+            pass  # Some network file systems have no locks; the owner's name still guards.
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                (folder / _LOCK).unlink()
+    with suppress(OSError):  # Each goes only if it is empty.
+        for made in (folder, *new_parents):
+            made.rmdir()
