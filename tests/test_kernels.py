@@ -15,7 +15,8 @@ from bpe_spark.bpe.loop import Bound, merge_loop
 from bpe_spark.bpe.merging import Merger, Merges
 from bpe_spark.bpe.pairs import PART, PairCounter, PairSet, count_fragments
 from bpe_spark.bpe.vocabulary import Vocabulary
-from bpe_spark.kernels.table import Table
+from bpe_spark.engine.budget import Budget
+from bpe_spark.kernels.table import Table, tables_needed
 from bpe_spark.kernels.words import Words, offsets_of
 from bpe_spark.text.counting import DistinctCounter, bucketed, summed
 
@@ -41,6 +42,33 @@ def test_a_table_of_any_size_counts_exactly(dtype, words, memory):
     totals = list(summed([piece] * 3, Table(dtype, memory)))
     assert naive.as_counter(totals) == tripled
     assert sum(each.rows for each in totals) == len(words)
+
+
+def test_over_2_gib_of_distinct_long_words_are_summed_in_one_table():
+    memory, length, words = Budget.of(6 << 30).tables, 1 << 20, 2100
+    assert tables_needed(words, words * length, memory) == 1
+
+    def pieces():
+        symbols = np.zeros(length, np.uint8)
+        for number in [*range(words), words - 1]:
+            symbols[:2] = divmod(number, 256)
+            yield Words(symbols, np.array([0, length], np.uint32), np.array([1]))
+
+    found = {
+        int(piece.symbols[start]) * 256 + int(piece.symbols[start + 1]): count
+        for piece in summed(pieces(), Table(np.uint8, memory, words))
+        for start, count in zip(piece.offsets, piece.counts, strict=False)
+    }
+    assert found == dict.fromkeys(range(words), 1) | {words - 1: 2}
+
+
+@given(words=tables, memory=st.integers(3000, 20_000))
+def test_words_fit_the_table_that_is_said_to_hold_them(words, memory):
+    symbols, offsets, counts = piece = Words.of(words, np.uint32)
+    if tables_needed(piece.rows, symbols.nbytes, memory) == 1:
+        assert Table(np.uint32, memory).add(symbols, offsets[:-1], offsets[1:], counts) == len(
+            words
+        )
 
 
 @given(tables)
@@ -70,7 +98,9 @@ def test_the_merge_loop_is_textbook_bpe(words, least, longest, taken):
     spellings = list(SPELLINGS)
     pairs = naive.bpe(words, spellings, 30, least, longest, taken)
     assert list(map(tuple, outcome.pairs.tolist())) == pairs
-    assert (vocabulary.extended(outcome.pairs).facts == Vocabulary.of(spellings).facts).all()
+    assert (
+        vocabulary.extended(outcome.pairs).spellings == Vocabulary.of(spellings).spellings
+    ).all()
 
 
 def test_overlapping_pairs_all_count():

@@ -54,7 +54,7 @@ def merge_loop(
     token_ends = _fill(*fragments.part(0, fragments.rows), tokens, cells, by_token)
     # Columns: cells covered, bytes, the hash of the bytes, the hash's multiplier for that length.
     facts = np.ones((tokens + wanted, 4), np.uint64)
-    facts[:tokens, 1:] = vocabulary.facts
+    facts[:tokens, 1:] = vocabulary.spellings
     pairs = np.empty(min(3 * size, max(room // 6, 1 << 18)) + _FIRST_PAIR + 2, _PAIR)
     merges = np.empty((wanted, 3), np.int64)
     made, out_of_room = _merge(

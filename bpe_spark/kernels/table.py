@@ -8,6 +8,7 @@ Most occurrences are of a few short keys. When counting, a small sieve in front 
 those at half the cost: each of its cells belongs to the first short key that hashes to it.
 """
 
+import math
 import secrets
 from collections.abc import Iterator
 
@@ -35,6 +36,10 @@ MAX_WORD_BYTES = 8 << 20
 NOTHING = np.empty(0, np.int64)
 
 _LOAD = 0.7
+_SLOT_BYTES = 24
+_MOST_SLOTS = 1 << 32  # A slot is chosen by half of a hash.
+_ARENA_SHARE = 0.45
+_UNEVENNESS = 1.125  # Keys dealt by hash fill some tables more than others.
 _BATCH = 128  # Keys hashed and prefetched before any is looked up.
 _BATCH_WORDS = 3 * _BATCH
 _DRAIN_SLOTS, _DRAIN_BYTES = 1 << 15, 2 << 20  # About the most in one piece that comes out.
@@ -42,6 +47,7 @@ _SIEVE_BITS = 14
 _SIEVE_LIFE = 1 << 22  # Keys after which its cells are dealt anew, as the text may have changed.
 _LONG = np.uint64(0xFF << 56)
 _LOW_HALF = np.uint64(0xFFFFFFFF)
+_PLACE = ~_LONG  # The bits of a long key's second word that say where it is in the arena.
 _ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
 _MASKS = np.array(
     [[(1 << 8 * min(size, 8)) - 1, (1 << 8 * max(size - 8, 0)) - 1] for size in range(17)],
@@ -64,12 +70,13 @@ class Table:
         dtype: npt.DTypeLike,
         memory: int,
         most_keys: int = 1 << 31,
-        arena_share: float = 0.45,
+        arena_share: float = _ARENA_SHARE,
     ) -> None:
         self.dtype = np.dtype(dtype)
-        slots = max(8, min(int(memory * (1 - arena_share)) // 24, 2 * most_keys + 8, 1 << 28))
+        affordable = int(memory * (1 - arena_share)) // _SLOT_BYTES
+        slots = max(8, min(affordable, 2 * most_keys + 8, _MOST_SLOTS))
         self.slots = np.zeros((slots, 3), np.uint64)
-        arena = min(max(memory - self.slots.nbytes, 1), 1 << 31)
+        arena = max(memory - self.slots.nbytes, 1)
         # The spare room takes any one key, and costs no memory until it is written to.
         self._arena = np.empty(arena + 4 * MAX_WORD_BYTES + 16, np.uint8)
         # Keys come out of one table in slot order; with a shared seed they would crowd the next.
@@ -147,6 +154,13 @@ class Table:
     def clear(self) -> None:
         self.slots[:] = 0
         self._state[:2] = 0
+
+
+def tables_needed(keys: int, key_bytes: int, memory: int) -> int:
+    """How many tables of `memory` bytes hold `keys` distinct keys, of `key_bytes` in all."""
+    slots = min(memory * (1 - _ARENA_SHARE) / _SLOT_BYTES, _MOST_SLOTS)
+    fullness = max(keys / (slots * _LOAD), key_bytes / (memory * _ARENA_SHARE))
+    return max(1, math.ceil(fullness * _UNEVENNESS))
 
 
 def hashes(data: Array, offsets: Array, seed: int = 0) -> Array:
@@ -249,7 +263,7 @@ def _add(
                         state[1] += size
                     break
                 alike = cell[slot] == low and high == _LONG and held >= _LONG
-                if alike and _same(text, at, long_keys, int64(held & _LOW_HALF), size):
+                if alike and _same(text, at, long_keys, int64(held & _PLACE), size):
                     break
                 slot = slot + 3 if slot + 3 < cells else 0
             if len(places):
@@ -323,10 +337,10 @@ def _take_out(slots: Array, arena: Array, above: int) -> tuple[Array, Array, Arr
     write = pointer(data)
     for row in range(rows):
         ahead = cell[3 * min(row + 12, rows - 1) + 1]
-        prefetch(long_keys, int64(ahead & _LOW_HALF) * (ahead >= _LONG))
+        prefetch(long_keys, int64(ahead & _PLACE) * (ahead >= _LONG))
         low, high, to = cell[3 * row], cell[3 * row + 1], int64(offsets[row])
         if high >= _LONG:
-            _copy(long_keys, int64(high & _LOW_HALF), write, to, int64(low & _LOW_HALF))
+            _copy(long_keys, int64(high & _PLACE), write, to, int64(low & _LOW_HALF))
         else:
             store64(write, to, low)
             store64(write, to + 8, high)

@@ -1,6 +1,7 @@
 """`Words`: many short sequences and their counts, in three flat arrays."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -25,8 +26,8 @@ class Words(NamedTuple):
     @classmethod
     def of(cls, counts: Mapping[Any, int], dtype: npt.DTypeLike = np.uint8) -> "Words":
         """`Words.of({b"low": 5, b"lower": 2})`"""
-        symbols = np.array([symbol for word in counts for symbol in word], dtype)
-        lengths = np.array([len(word) for word in counts], np.uint32)
+        symbols = np.fromiter(chain.from_iterable(counts), dtype)
+        lengths = np.fromiter(map(len, counts), np.uint32)
         return cls(symbols, offsets_of(lengths), np.array(list(counts.values()), np.int64))
 
     @classmethod
