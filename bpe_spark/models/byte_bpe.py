@@ -1,6 +1,6 @@
 """Byte-level BPE: from nothing or from a base, and with SuperBPE's second stage if asked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -15,15 +15,18 @@ from bpe_spark.settings.checks import flag, require
 from bpe_spark.settings.text import TextOptions
 from bpe_spark.settings.training import TrainOptions
 from bpe_spark.stages.bands import Start, learn_merges
-from bpe_spark.storage.files import Storage
+from bpe_spark.storage.files import Location, Storage
 from bpe_spark.storage.records import Json, fingerprint
 from bpe_spark.text.pattern import PRESETS, SUPERWORDS, resolve
 from bpe_spark.text.splitter import SplitSettings
 from bpe_spark.tokenizer import byte_level
 from bpe_spark.tokenizer.byte_level import ALPHABET, ByteLevelBpe, NotByteLevel
+from bpe_spark.tokenizer.config import as_its_class_runs_it, config_for
+from bpe_spark.tokenizer.exports import Provenance, file_names
+from bpe_spark.tokenizer.folder import CONFIG, Folder
 from bpe_spark.tokenizer.libraries import check_pattern, tiktoken_pattern
 from bpe_spark.tokenizer.tokenizer import Tokenizer
-from bpe_spark.tokenizer.tokenizer_json import load_files, transformers_config, with_template
+from bpe_spark.tokenizer.tokenizer_json import with_template
 
 _IDS = bytes(ALPHABET.index(byte) for byte in range(256))
 
@@ -34,10 +37,13 @@ class ByteBpe:
         self.split = split_settings(text, resolve(text.pattern or "gpt2"))
         self.identity: Json = {}
         self._config: Json = {}
+        self._base: Folder | None = None
+        _check_specials(text.specials)
         if options.base:
             self._first = self._load_base(options.base, storage)
         else:
-            self._first = self._untrained()
+            self._first = byte_level.untrained(self.split)
+        self.file_names = file_names(self._base)
         self._superwords = None
         if options.superword_from:
             under = options.superword_from < options.sizes[-1]
@@ -61,26 +67,23 @@ class ByteBpe:
                     f"for {held} and the special tokens."
                 )
 
-    def _untrained(self) -> Json:
-        for token in self.split.special_tokens:
-            if len(token) == 1 and byte_level.spelling_of(token):
-                raise BpeSparkError(
-                    f"the special token {token!r} is the name of a byte. Use another."
-                )
-        return byte_level.untrained(self.split)
-
-    def _load_base(self, name: str, storage: Storage) -> Json:
+    def _load_base(self, name: Location, storage: Storage) -> Json:
         for option in ("pattern", "normalize", "lowercase", "add_prefix_space"):
             if getattr(self._text, option):
                 raise BpeSparkError(f"--base has its own split, so leave out {flag(option)}.")
-        base, self._config = load_files(name, storage)
+        self._base = Folder.read(name, storage)
+        base, self._config = self._base.contents()
+        template = {"post_processor": base.get("post_processor")}
+        base = as_its_class_runs_it(base, self._config)
         try:
             ByteLevelBpe.parse(base)
             base = byte_level.completed(base, self.split.special_tokens, self.split.take_space)
             self.split = ByteLevelBpe.parse(base).split
         except NotByteLevel as reason:
             raise BpeSparkError(f"{name} cannot be extended, because {reason}.") from None
-        self.identity = {"base": fingerprint([str(base), str(self._config)])}
+        self.identity = {
+            "base": fingerprint([str(base | template), str(self._base.parsed(CONFIG))])
+        }
         return base
 
     def train(self, run: Run) -> list[Tokenizer]:
@@ -99,18 +102,16 @@ class ByteBpe:
             cut = self._stage(run, first, self._superwords, last, "superword ")
             specs += [cut(size) for size in options.sizes if size > turn]
         roles = self._text.roles
-        # A base's config may leave its roles to its own tokenizer class, which ours replaces.
-        implied = (
-            TextOptions(special_tokens=self.split.special_tokens).roles if options.base else {}
-        )
-        unset = {
-            role: name for role, name in implied.items() if f"{role}_token" not in self._config
+        specs = [with_template(spec, self._text.template, roles) for spec in specs]
+        provenance = Provenance(self._base, reachable=not self._base)
+        # A usual name takes only a role that is free.
+        roles = {
+            role: token
+            for role, token in roles.items()
+            if getattr(self._text, f"{role}_token") or not self._config.get(f"{role}_token")
         }
-        config = transformers_config(unset | roles, self._config)
         return [
-            Tokenizer(
-                with_template(spec, self._text.template, roles), config, reachable=not options.base
-            )
+            Tokenizer(spec, config_for(spec, roles, self._config), provenance=provenance)
             for spec in specs
         ]
 
@@ -135,6 +136,21 @@ class ByteBpe:
 MODEL = ByteBpe
 
 
+def _check_specials(tokens: Sequence[str]) -> None:
+    """A byte-level decoder reads any token as the names of bytes, if all its characters are."""
+    for token in tokens:
+        if not (spelling := byte_level.spelling_of(token)):
+            continue
+        if len(token) == 1:
+            raise BpeSparkError(f"the special token {token!r} is the name of a byte. Use another.")
+        if spelling != token.encode():
+            raise BpeSparkError(
+                f"the special token {token!r} would decode as {spelling.decode(errors='replace')!r}"
+                ", since a byte-level tokenizer has its accented letters stand for bytes. "
+                "Spell it without them, or use --model char-bpe."
+            )
+
+
 def _size(spec: Json) -> int:
     return max(spec["model"]["vocab"].values()) + 1
 
@@ -145,7 +161,8 @@ def _start(spec: Json, max_length: int | None) -> tuple[list[str], Start]:
     spelled = {name: byte_level.spelling_of(name) or b"" for name in model.vocab}
     taken = [spelling for spelling in spelled.values() if len(spelling) > 1]
     # Special tokens are left out where the order of ids allows, so that a symbol takes one byte.
-    names = [name for name in model.vocab if name not in model.split.special_tokens]
+    specials = set(model.split.special_tokens)
+    names = [name for name in model.vocab if name not in specials]
     if sorted(names, key=model.vocab.__getitem__) == list(byte_level.name_of(ALPHABET)):
         vocabulary = Vocabulary.of([bytes([byte]) for byte in ALPHABET], taken, max_length)
         return list(byte_level.name_of(ALPHABET)), Start(vocabulary, _renumbered)

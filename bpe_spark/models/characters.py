@@ -25,8 +25,9 @@ def covered(counts: dict[str, int], coverage: float, split: SplitSettings) -> di
     Normalising can give a character that is a special token, and it must not get a second id.
     """
     missing, kept = math.ceil(Fraction(str(coverage)) * sum(counts.values())), {}
+    specials = set(split.special_tokens)
     for character in sorted(counts, key=lambda each: (-counts[each], each)):
-        if missing > 0 and character not in split.special_tokens:
+        if missing > 0 and character not in specials:
             kept[character] = counts[character]
         missing -= counts[character]
     return kept

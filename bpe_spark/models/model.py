@@ -39,6 +39,8 @@ class Model(Protocol):
     split: SplitSettings
     identity: Json
     """Whatever, beyond the options and the corpus, the result depends on."""
+    file_names: list[str]
+    """The files that its tokenizers may have, and those that would contradict them."""
 
     def __init__(self, text: TextOptions, options: TrainOptions, storage: Storage) -> None: ...
 

@@ -12,7 +12,7 @@ from bpe_spark.kernels.words import Words
 from bpe_spark.models.characters import character_counts, check_room, covered
 from bpe_spark.models.model import Run, split_settings
 from bpe_spark.settings.text import TextOptions
-from bpe_spark.settings.training import TrainOptions
+from bpe_spark.settings.training import USUAL_COVERAGE, TrainOptions
 from bpe_spark.stages.bands import Start, learn_merges
 from bpe_spark.stages.word_table import WordTable
 from bpe_spark.storage.files import Storage
@@ -20,11 +20,10 @@ from bpe_spark.storage.records import Json
 from bpe_spark.storage.shards import Shard
 from bpe_spark.text.bert import MAX_CHARACTERS, PATTERN, bare, count_unknown
 from bpe_spark.text.characters import id_table, spelled
+from bpe_spark.tokenizer.exports import file_names
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.tokenizer.tokenizer_json import transformers_config, with_template
 from bpe_spark.tokenizer.wordpiece import PREFIX, bert_config, wordpiece_spec
-
-_COVERAGE = 0.9999  # There are no bytes to fall back on: one missing character loses its word.
 
 
 class WordPiece:
@@ -37,6 +36,7 @@ class WordPiece:
             strip_accents=text.strip_accents,
         )
         self.identity: Json = {}
+        self.file_names = file_names(None)
         for token in text.specials:
             if token.startswith(PREFIX) and len(token) == len(PREFIX) + 1:
                 raise BpeSparkError(
@@ -77,7 +77,8 @@ class WordPiece:
         """The ids of the covered characters, and then of those seen to continue a word."""
         counts = character_counts(run, table, bare)
         totals = {character: sum(both) for character, both in counts.items()}
-        kept = sorted(covered(totals, self._options.character_coverage or _COVERAGE, self.split))
+        coverage = self._options.character_coverage or USUAL_COVERAGE["wordpiece"]
+        kept = sorted(covered(totals, coverage, self.split))
         if not kept:
             raise BpeSparkError(
                 f"the corpus has no words of up to {MAX_CHARACTERS} characters, and WordPiece "

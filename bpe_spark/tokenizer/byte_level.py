@@ -21,6 +21,7 @@ from bpe_spark.tokenizer.tokenizer_json import (
     skeleton,
     split_step,
     steps,
+    token_ids,
 )
 
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -28,7 +29,7 @@ ALPHABET = bytes(_PRINTABLE + [byte for byte in range(256) if byte not in _PRINT
 """The bytes in the order of their ids."""
 _CHARACTERS = [*_PRINTABLE, *range(256, 512 - len(_PRINTABLE))]
 _TO_CHARACTER = "".join(chr(_CHARACTERS[ALPHABET.index(byte)]) for byte in range(256))
-_TO_BYTE = dict(zip(_CHARACTERS, ALPHABET, strict=True))
+_TO_BYTE = codecs.charmap_build(_TO_CHARACTER)
 
 # `Digits` goes by Rust's own tables, which have the numerals of Unicode 17.
 _DIGIT = rf"[\p{{N}}{''.join(map(chr, [*range(0x11DE0, 0x11DEA), *range(0x16FF4, 0x16FF7)]))}]"
@@ -77,13 +78,16 @@ def untrained(split: SplitSettings) -> Json:
 
 def completed(base: Json, specials: Sequence[str], take_space: Sequence[str]) -> Json:
     """`base` with every added token, every byte and the new `specials` in its vocabulary."""
-    vocab = base["model"]["vocab"] | {t["content"]: t["id"] for t in base["added_tokens"]}
+    vocab = token_ids(base)
     new = [name for name in dict.fromkeys([*specials, *name_of(ALPHABET)]) if name not in vocab]
     vocab |= {name: id_ for id_, name in enumerate(new, max(vocab.values()) + 1)}
     old = {token["content"] for token in base["added_tokens"]}
     added = [added_token(vocab[t], t, t in take_space) for t in specials if t not in old]
     model = base["model"] | {"vocab": vocab, "merges": merge_pairs(base)}
-    return base | {"added_tokens": base["added_tokens"] + added, "model": model}
+    kept = [
+        each | {"id": vocab[each["content"]]} for each in base["added_tokens"] if each["content"]
+    ]
+    return base | {"added_tokens": kept + added, "model": model}
 
 
 def extended(spec: Json, names: Sequence[str], pairs: Array) -> Json:

@@ -1,57 +1,116 @@
 """A tokenizer in other tools' formats. One that cannot express it is refused, with the reason."""
 
-import base64
 import json
+from binascii import b2a_base64
 from collections.abc import Callable
 from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from bpe_spark.storage.records import Json
 from bpe_spark.text.pattern import PRESETS
 from bpe_spark.tokenizer.byte_level import ByteLevelBpe, NotByteLevel, name_of
-from bpe_spark.tokenizer.libraries import tiktoken_agrees, tiktoken_pattern
-from bpe_spark.tokenizer.tokenizer_json import merge_pairs
-
-FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "tokenizer.tiktoken",
-    "vocab.json",
-    "merges.txt",
-    "vocab.txt",
+from bpe_spark.tokenizer.config import roles_file
+from bpe_spark.tokenizer.folder import (
+    ADDED,
+    BASE_IDS,
+    CONFIG,
+    FILES,
+    ROLES,
+    SPEC,
+    Folder,
+    is_chat_template,
 )
-"""Every file that `Exports.files` may give."""
+from bpe_spark.tokenizer.libraries import tiktoken_agrees, tiktoken_pattern
+from bpe_spark.tokenizer.tokenizer_json import merge_pairs, model_type, token_ids
 
 
 class Inexpressible(Exception):
     """The message completes "because …"."""
 
 
+class Provenance(NamedTuple):
+    """Where a tokenizer came from, as far as its files depend on that."""
+
+    folder: Folder | None = None
+    """The one that it was loaded from, or else that of the tokenizer that it was made from."""
+    loaded: bool = False
+    base_ids: list[list[int]] | None = None
+    """For each of its ids, those that spell that token in the tokenizer that it was made from."""
+    reachable: bool = False
+    """Promises that merging each token's own bytes gives it, which saves the check."""
+
+
+def file_names(base: Folder | None) -> list[str]:
+    """The files that a tokenizer made from `base` may have, and those that would contradict it."""
+    return [*FILES, *filter(is_chat_template, base.files if base else ())]
+
+
+def compact_json(content: Any) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(content), indent=0) + b"\n"
+
+
+def indented_json(content: Json) -> bytes:
+    return (json.dumps(content, indent=2) + "\n").encode()
+
+
 class Exports:
-    """`reachable` promises that merging each token's own bytes gives it, which saves the check."""
+    def __init__(self, spec: Json, config: Json, provenance: Provenance) -> None:
+        self._spec, self._config, self._provenance = spec, config, provenance
+        self._former_files = provenance.folder.files if provenance.folder else {}
 
-    def __init__(self, spec: Json, config: Json, reachable: bool = False) -> None:
-        self._spec, self._config, self._reachable = spec, config, reachable
+    def files(self) -> tuple[dict[str, bytes], dict[str, str]]:
+        """The content of each file that can be written, and the reason for each that cannot."""
+        files, left_out = self._files_that_hold(), {}
+        for name, write in self._writers().items():
+            try:
+                if name not in files:
+                    files[name] = write()
+            except Inexpressible as reason:
+                left_out[name] = str(reason)
+        for name in self._former_files:
+            if name not in files:
+                left_out[name] = "it would describe the tokenizer as it was before"
+        files[SPEC] = files.pop(SPEC)  # Written last, so that the others are there with it.
+        return files, left_out
 
-    def files(self) -> tuple[dict[str, str], dict[str, str]]:
-        """The text of each file that can be written, and the reason for each that cannot."""
-        writers: dict[str, Callable[[], str]] = {
-            "tokenizer.json": lambda: json.dumps(self._spec, ensure_ascii=False) + "\n",
-            "tokenizer_config.json": lambda: json.dumps(self._config, indent=2) + "\n",
+    def _files_that_hold(self) -> dict[str, bytes]:
+        """Those of its folder that are still true as they stand."""
+        folder, former = self._provenance.folder, self._former_files
+        spec, config = folder.contents() if folder and self._provenance.loaded else (None, None)
+        if spec != self._spec:
+            return {name: content for name, content in former.items() if is_chat_template(name)}
+        if config != self._config:
+            # `tokenizer.json` too, since it may lack tokens that only the old config listed.
+            return {name: former[name] for name in former if name not in (SPEC, CONFIG, ROLES)}
+        return dict(former)
+
+    def _writers(self) -> dict[str, Callable[[], bytes]]:
+        writers: dict[str, Callable[[], bytes]] = {
+            SPEC: lambda: compact_json(self._spec),
+            CONFIG: lambda: indented_json(self._config),
             "tokenizer.tiktoken": self._tiktoken_file,
             "vocab.json": self._vocab_json,
             "merges.txt": self._merges_txt,
         }
-        if self._spec["model"].get("type") == "WordPiece":
+        if model_type(self._spec) == "WordPiece":
             writers["vocab.txt"] = self._vocab_txt
-        files, left_out = {}, {}
-        for name, write in writers.items():
-            try:
-                files[name] = write()
-            except Inexpressible as reason:
-                left_out[name] = str(reason)
-        return files, left_out
+        if ROLES in self._former_files:
+            writers[ROLES] = lambda: indented_json(roles_file(self._config))
+        if ADDED in self._former_files:
+            writers[ADDED] = self._added_tokens
+        if self._provenance.base_ids is not None:
+            writers[BASE_IDS] = lambda: compact_json(self._provenance.base_ids)
+        return writers
+
+    def _added_tokens(self) -> bytes:
+        ids, added = token_ids(self._spec), self._spec["added_tokens"]
+        return indented_json(
+            {each["content"]: ids[each["content"]] for each in added if each["content"]}
+        )
 
     @cached_property
     def _plain(self) -> ByteLevelBpe:
@@ -65,41 +124,59 @@ class Exports:
         if model.split.add_prefix_space:
             raise Inexpressible("the format has no prefix space")
         if len(model.split.patterns) > 1:
-            raise Inexpressible("the format has only one split pattern")
+            raise Inexpressible("the tokenizer splits text in several steps, and the format in one")
         if not set(name_of(bytes(range(256)))) <= model.vocab.keys():
             raise Inexpressible("the vocabulary lacks some bytes")
         return model
 
     def tiktoken(self) -> tuple[str, dict[bytes, int], dict[str, int]]:
         """The pattern, the ranks and the special tokens."""
+        ranks, split = self._ranks(), self._plain.split
+        if split.take_space:
+            raise Inexpressible(
+                f"{split.take_space[0]!r} takes the white space before it, which it cannot there"
+            )
+        specials = dict(zip(split.special_tokens, self._plain.special_ids, strict=True))
+        return split.patterns[0], ranks, specials
+
+    def _ranks(self) -> dict[bytes, int]:
         model = self._plain
         if not tiktoken_agrees(model.split.patterns[0]):
             raise Inexpressible("tiktoken cannot run the pattern as we do")
-        if (np.diff(model.merges[:, 2]) < 0).any() or (not self._reachable and model.unreachable()):
+        for first, second in pairwise(sorted(model.split.special_tokens)):
+            if second.startswith(first):
+                raise Inexpressible(
+                    f"tiktoken may find the special token {first!r} where {second!r} stands"
+                )
+        if not self._provenance.reachable and (
+            (np.diff(model.merges[:, 2]) < 0).any() or model.unreachable()
+        ):
             raise Inexpressible("the merges do not follow from the order of the ids")
-        specials = dict(zip(model.split.special_tokens, model.special_ids, strict=True))
-        return model.split.patterns[0], model.spellings(), specials
+        return model.spellings()
 
-    def _tiktoken_file(self) -> str:
-        ranks = self.tiktoken()[1]
+    def _tiktoken_file(self) -> bytes:
+        ranks = self._ranks()
         tokens = sorted(ranks, key=ranks.__getitem__)
-        return "".join(f"{base64.b64encode(token).decode()} {ranks[token]}\n" for token in tokens)
+        return b"".join([b"%b %d\n" % (b2a_base64(each)[:-1], ranks[each]) for each in tokens])
 
-    def _gpt2_style(self) -> ByteLevelBpe:
+    def _require_gpt2_style(self) -> None:
+        """A base that had these files has readers that know the rest."""
+        if "merges.txt" in self._former_files and model_type(self._spec) == "BPE":
+            return
         if self._plain.split.patterns != (PRESETS["gpt2"],):
             raise Inexpressible("the format implies the gpt2 pattern")
         if self._plain.ignore_merges:
             raise Inexpressible("the format has no ignore_merges")
-        return self._plain
 
-    def _vocab_json(self) -> str:
-        return json.dumps(self._gpt2_style().vocab, ensure_ascii=False) + "\n"
+    def _vocab_json(self) -> bytes:
+        self._require_gpt2_style()
+        return compact_json(self._spec["model"]["vocab"])
 
-    def _merges_txt(self) -> str:
-        self._gpt2_style()
-        return "#version: 0.2\n" + "".join(f"{a} {b}\n" for a, b in merge_pairs(self._spec))
+    def _merges_txt(self) -> bytes:
+        self._require_gpt2_style()
+        return "\n".join(["#version: 0.2", *map(" ".join, merge_pairs(self._spec)), ""]).encode()
 
-    def _vocab_txt(self) -> str:
+    def _vocab_txt(self) -> bytes:
         """A token's line is its id. Readers take the casing from `tokenizer_config.json`."""
         spec, vocab = self._spec, self._spec["model"]["vocab"]
         steps = [(spec.get(step) or {}).get("type") for step in ("normalizer", "pre_tokenizer")]
@@ -110,7 +187,7 @@ class Exports:
             raise Inexpressible("the format has no gaps between ids")
         if any(token.splitlines() != [token.rstrip()] for token in vocab):
             raise Inexpressible("a special token holds a line break or ends in white space")
-        return "".join(token + "\n" for token in sorted(vocab, key=vocab.get))
+        return "".join(token + "\n" for token in sorted(vocab, key=vocab.get)).encode()
 
     def minbpe(self) -> str:
         """minbpe numbers the bytes by value, then the merges, then the special tokens."""

@@ -10,18 +10,32 @@ from bpe_spark.corpus.spool import batches_of
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage.files import Location, Storage, absolute
 from bpe_spark.storage.records import Json
+from bpe_spark.tokenizer.checking import checked
+from bpe_spark.tokenizer.config import config_for
 from bpe_spark.tokenizer.encoder import Encoder
-from bpe_spark.tokenizer.exports import FILES, Exports, Inexpressible
+from bpe_spark.tokenizer.exports import (
+    Exports,
+    Inexpressible,
+    Provenance,
+    compact_json,
+    indented_json,
+)
+from bpe_spark.tokenizer.folder import CONFIG, FILES, MODEL_CONFIG, Folder
 from bpe_spark.tokenizer.libraries import LibraryEncoder, load_in_tiktoken, load_in_tokenizers
-from bpe_spark.tokenizer.tokenizer_json import load_files, merge_pairs, transformers_config
+from bpe_spark.tokenizer.result import save_files
+from bpe_spark.tokenizer.tokenizer_json import merge_pairs, model_type, token_ids
 
 
 class Tokenizer:
-    """What `train` returns. `spec` is its `tokenizer.json`, from which all else is derived."""
+    """What `train` returns. `spec` is its `tokenizer.json`, and `config` is for `transformers`."""
 
-    def __init__(self, spec: Json, config: Json | None = None, *, reachable: bool = False) -> None:
-        self.spec, self.config = spec, config or transformers_config({})
-        self._exports = Exports(spec, self.config, reachable)
+    def __init__(
+        self, spec: Json, config: Json | None = None, *, provenance: Provenance | None = None
+    ) -> None:
+        # Loading has checked it already, and training's own is sound.
+        self.spec = spec if provenance else checked(spec)
+        self.config = config or config_for(self.spec, {})
+        self.provenance = provenance or Provenance()
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_encoders"}
@@ -29,24 +43,19 @@ class Tokenizer:
     @classmethod
     def load(cls, name: Location, *, storage: Storage | None = None) -> "Tokenizer":
         """From a `tokenizer.json`, a folder that has one, or a Hugging Face repository's name."""
-        return cls(*load_files(name, storage or Storage()))
+        folder = Folder.read(name, storage or Storage())
+        return cls(*folder.contents(), provenance=Provenance(folder, loaded=True))
 
     def __len__(self) -> int:
         return len(self.vocab)
 
     def __repr__(self) -> str:
-        return f"<Tokenizer: {self.spec['model'].get('type', 'BPE')}, {len(self):,} tokens>"
+        return f"<Tokenizer: {model_type(self.spec)}, {len(self):,} tokens>"
 
     @cached_property
     def vocab(self) -> dict[str, int]:
         """The id of each token, spelled as in `tokenizer.json`: "Ġthe" is b" the"."""
-        vocab = self.spec["model"]["vocab"]
-        if isinstance(vocab, list):  # Unigram lists (piece, score).
-            vocab = {piece: id_ for id_, (piece, _) in enumerate(vocab)}
-        # `tokenizers` numbers added tokens itself, whatever the file says.
-        added = dict.fromkeys(token["content"] for token in self.spec.get("added_tokens") or [])
-        new = [content for content in added if content and content not in vocab]
-        return vocab | {content: id_ for id_, content in enumerate(new, len(vocab))}
+        return token_ids(self.spec)
 
     @cached_property
     def merges(self) -> list[tuple[str, str]]:
@@ -106,16 +115,34 @@ class Tokenizer:
         except Inexpressible as reason:
             raise BpeSparkError(f"tiktoken cannot hold this tokenizer: {reason}.") from None
 
-    def save(self, folder: Location, *, storage: Storage | None = None) -> dict[str, str]:
-        """Write every format that can express it. Returns the reason for each file left out."""
+    @property
+    def _exports(self) -> Exports:
+        return Exports(self.spec, self.config, self.provenance)
+
+    def files(self) -> tuple[dict[str, bytes], dict[str, str]]:
+        """The content of each file of its folder, by name, and why each other format is left out.
+
+        One that was loaded, and has not been changed, gives its files back byte for byte.
+        """
+        return self._exports.files()
+
+    def file(self) -> bytes:
+        """A `tokenizer.json` that stands alone: it has the tokens that only the config lists."""
+        return compact_json(self.spec)
+
+    def save(
+        self, folder: Location, *, overwrite: bool = False, storage: Storage | None = None
+    ) -> dict[str, str]:
+        """Write its `files`. Returns the reason for each format that is left out.
+
+        Replacing a tokenizer that bpe-spark did not write, or that was edited, takes `overwrite`.
+        """
         storage, folder = storage or Storage(), absolute(folder)
-        files, left_out = self._exports.files()
-        replacing = storage.size(f"{folder}/tokenizer.json") is not None
-        for name in reversed(FILES):  # tokenizer.json last, so that the others are there with it.
-            if name in files:
-                storage.write(f"{folder}/{name}", files[name].encode())
-            elif replacing:
-                storage.delete(f"{folder}/{name}")
+        files, left_out = self.files()
+        source = self.provenance.folder
+        if source and source.needs_model_config and not storage.size(f"{folder}/{MODEL_CONFIG}"):
+            files[CONFIG] = indented_json(self.config)
+        save_files(storage, folder, files, FILES, overwrite)
         return left_out
 
     def save_minbpe(self, path: Location) -> None:

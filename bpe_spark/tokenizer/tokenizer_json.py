@@ -1,13 +1,7 @@
 """The parts of `tokenizer.json` and `tokenizer_config.json` that every model shares."""
 
-import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any
 
-from bpe_spark.errors import BpeSparkError
-from bpe_spark.storage.files import Storage, absolute
 from bpe_spark.storage.records import Json
 from bpe_spark.text.normalize import SPACE_MARKER
 from bpe_spark.text.splitter import SplitSettings
@@ -89,9 +83,13 @@ def with_template(spec: Json, template: str | None, roles: Mapping[str, str]) ->
     """`spec`, adding the special tokens of `template` around a text or a pair of texts."""
     if template is None:
         return spec
+    forms = _FORMS.get(template)
+    return spec | {"post_processor": forms and template_processor(spec, forms, roles)}
+
+
+def template_processor(spec: Json, forms: tuple[str, str], roles: Mapping[str, str]) -> Json:
+    """The post-processor for `forms`, which are written as in `_FORMS`."""
     ids = {token["content"]: token["id"] for token in spec["added_tokens"]}
-    if template not in _FORMS:
-        return spec | {"post_processor": None}
     single, pair = (
         [
             {"SpecialToken": {"id": roles[piece], "type_id": type_id}}
@@ -100,12 +98,12 @@ def with_template(spec: Json, template: str | None, roles: Mapping[str, str]) ->
             for type_id, pieces in enumerate(form.split("|"))
             for piece in pieces.split()
         ]
-        for form in _FORMS[template]
+        for form in forms
     )
-    used = [roles[piece] for piece in _FORMS[template][0].split() if piece in roles]
+    used = [roles[piece] for piece in forms[0].split() if piece in roles]
     tokens = {token: {"id": token, "ids": [ids[token]], "tokens": [token]} for token in used}
     processor = {"type": "TemplateProcessing", "single": single, "pair": pair}
-    return spec | {"post_processor": processor | {"special_tokens": tokens}}
+    return processor | {"special_tokens": tokens}
 
 
 def transformers_config(roles: Mapping[str, str], base: Json | None = None) -> Json:
@@ -120,9 +118,9 @@ def transformers_config(roles: Mapping[str, str], base: Json | None = None) -> J
 
 
 def steps(component: Json | None) -> Iterator[Json]:
-    """The steps of a normaliser, a pre-tokenizer or a decoder, in order."""
+    """The steps of a normaliser, a pre-tokenizer, a post-processor or a decoder, in order."""
     if component and component["type"] == "Sequence":
-        for key in ("normalizers", "pretokenizers", "decoders"):
+        for key in ("normalizers", "pretokenizers", "processors", "decoders"):
             for step in component.get(key, []):
                 yield from steps(step)
     elif component:
@@ -135,39 +133,31 @@ def merge_pairs(spec: Json) -> list[list[str]]:
     return [merge.split(" ") if isinstance(merge, str) else merge for merge in merges]
 
 
-def load_files(name: Any, storage: Storage) -> tuple[Json, Json]:
-    """The tokenizer in a file, a folder or a Hugging Face repository, and its config or `{}`."""
-    location = absolute(name)
-    if storage.size(location) is None:
-        location += "/tokenizer.json"
-    if storage.size(location) is None:
-        if "://" not in location and Path(location).parent.exists():
-            raise BpeSparkError(f"the folder {name} has no tokenizer.json.")
-        location = _download(str(name), "tokenizer.json")
-        _download(str(name), "tokenizer_config.json", required=False)
-    config = location.rpartition("/")[0] + "/tokenizer_config.json"
-    try:
-        spec = json.loads(storage.read(location).to_pybytes())
-        if not isinstance(spec["model"], dict):
-            raise TypeError
-        beside = location.endswith("/tokenizer.json") and storage.size(config)
-        return spec, json.loads(storage.read(config).to_pybytes()) if beside else {}
-    except (ValueError, KeyError, TypeError):
-        raise BpeSparkError(
-            f"{location} is not a tokenizer.json, or its config is broken."
-        ) from None
+def model_type(spec: Json) -> str:
+    """Older files do not say, and `tokenizers` then goes by the model's fields."""
+    model = spec["model"]
+    if model.get("type"):
+        return str(model["type"])
+    if "merges" in model:
+        return "BPE"
+    if isinstance(model["vocab"], list):
+        return "Unigram"
+    return "WordPiece" if "max_input_chars_per_word" in model else "WordLevel"
 
 
-def _download(name: str, file: str, required: bool = True) -> str:
-    from huggingface_hub import hf_hub_download
+def is_byte_level(spec: Json) -> bool:
+    """Whether the characters of its model's tokens stand for bytes."""
+    splitting = steps(spec.get("pre_tokenizer"))
+    in_model = spec["model"].get("byte_level")  # Version 2.0 says it there.
+    return bool(in_model) or any(step["type"] == "ByteLevel" for step in splitting)
 
-    problem = f"{name} is not a tokenizer.json, or a folder that has one"
-    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) or name.endswith(".json"):
-        raise BpeSparkError(f"{problem}.")
-    try:
-        return str(hf_hub_download(name, file))
-    except Exception as error:  # The hub's client raises many kinds, from several libraries.
-        if required:
-            kind = type(error).__name__
-            raise BpeSparkError(f"{problem}, and Hugging Face gave none ({kind}).") from None
-        return ""
+
+def token_ids(spec: Json) -> dict[str, int]:
+    """The id of every token. `tokenizers` numbers added ones itself, whatever the file says."""
+    vocab = spec["model"]["vocab"]
+    size = len(vocab)
+    if isinstance(vocab, list):  # Unigram lists (piece, score).
+        vocab = {piece: id_ for id_, (piece, _) in enumerate(vocab)}
+    added = dict.fromkeys(token["content"] for token in spec.get("added_tokens") or [])
+    new = [content for content in added if content and content not in vocab]
+    return vocab | {content: id_ for id_, content in enumerate(new, size)}

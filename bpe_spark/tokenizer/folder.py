@@ -1,0 +1,135 @@
+"""A tokenizer is a folder: which of its files are the tokenizer's, and what they say together."""
+
+import json
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from bpe_spark.errors import BpeSparkError, one_line
+from bpe_spark.storage.files import Location, Storage, absolute
+from bpe_spark.storage.records import Json
+from bpe_spark.tokenizer.checking import checked
+from bpe_spark.tokenizer.config import resolved_config, with_config_tokens
+
+SPEC, CONFIG = "tokenizer.json", "tokenizer_config.json"
+ROLES, ADDED, BASE_IDS = "special_tokens_map.json", "added_tokens.json", "base_ids.json"
+MODEL_CONFIG = "config.json"
+"""The model's own file. It may name the tokenizer's class, so it is read, but never written."""
+
+FILES = (
+    *(SPEC, CONFIG, ROLES, ADDED, BASE_IDS),
+    *("tokenizer.tiktoken", "vocab.json", "merges.txt", "vocab.txt", "tekken.json"),
+    *("tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "spm.model"),
+)
+"""The files that name tokens or ids, and so contradict any other tokenizer beside them."""
+_CHAT_TEMPLATES = ("chat_template.jinja", "chat_template.json")
+_MORE_CHAT_TEMPLATES = "additional_chat_templates"
+_CODE = r"(?<=\")\w+(?=\.\w+\")"  # The module of a class in `auto_map`: "module.Class".
+
+
+def is_chat_template(name: str) -> bool:
+    return name in _CHAT_TEMPLATES or name.startswith(_MORE_CHAT_TEMPLATES + "/")
+
+
+class Folder(NamedTuple):
+    """A tokenizer's files as they were read. Each call parses them anew."""
+
+    location: str
+    """Of its `tokenizer.json`."""
+    files: dict[str, bytes]
+    """The content of each, by its name in the folder."""
+    model_config: Json
+
+    @classmethod
+    def read(cls, name: Location, storage: Storage) -> "Folder":
+        """From a folder, its `tokenizer.json` or a repository. Another file stands alone."""
+        location = _find(name, storage)
+        folder, _, file = location.rpartition("/")
+        files = {SPEC: storage.read(location).to_pybytes()}
+        if file != SPEC:
+            return cls(location, files, {})
+
+        def read_any_of(*names: str) -> None:
+            for each in names:
+                if each not in files and storage.size(f"{folder}/{each}") is not None:
+                    files[each] = storage.read(f"{folder}/{each}").to_pybytes()
+
+        read_any_of(*FILES, *_CHAT_TEMPLATES, MODEL_CONFIG)
+        templates = storage.listing(f"{folder}/{_MORE_CHAT_TEMPLATES}")
+        read_any_of(*(f"{_MORE_CHAT_TEMPLATES}/{each}" for each in sorted(templates)))
+        found = cls(location, files, {})
+        classes = json.dumps(found.parsed(CONFIG).get("auto_map"))
+        read_any_of(*(f"{module}.py" for module in re.findall(_CODE, classes)))
+        model_config = found.parsed(MODEL_CONFIG)
+        files.pop(MODEL_CONFIG, None)
+        return cls(location, files, model_config)
+
+    @property
+    def needs_model_config(self) -> bool:
+        """Whether `transformers` can tell its class only from the model's `config.json`."""
+        return bool(self.model_config) and not self.parsed(CONFIG).get("tokenizer_class")
+
+    def parsed(self, name: str) -> Json:
+        """A file of settings, or `{}` if there is none."""
+        try:  # `transformers` writes these with Python's `json`, which allows `Infinity`.
+            return msgspec.convert(json.loads(self.files.get(name, "{}")), Json)
+        except (ValueError, msgspec.ValidationError) as error:
+            raise self._broken(name, error) from None
+
+    def contents(self) -> tuple[Json, Json]:
+        """`tokenizer.json` and its config, each with what `transformers` takes from other files."""
+        try:
+            spec = checked(msgspec.json.decode(self.files[SPEC]), self.location)
+        except (ValueError, msgspec.DecodeError, RecursionError) as error:
+            raise BpeSparkError(
+                f"{self.location} is not a tokenizer.json: {one_line(error)}."
+            ) from None
+        try:
+            config = resolved_config(spec, *map(self.parsed, (CONFIG, ROLES)), self.model_config)
+            return with_config_tokens(spec, config, self.parsed(ADDED)), config
+        except msgspec.ValidationError as error:
+            raise self._broken(f"{CONFIG}, {ROLES} or {ADDED}", error) from None
+
+    def _broken(self, name: str, error: Exception) -> BpeSparkError:
+        folder = self.location.rpartition("/")[0]
+        return BpeSparkError(f"{name} in {folder} is broken: {one_line(error)}. Mend it.")
+
+
+def _find(name: Location, storage: Storage) -> str:
+    """The location of the `tokenizer.json` that a user's `name` stands for."""
+    given = absolute(name)
+    for location in (given, f"{given}/{SPEC}"):
+        if storage.size(location) is not None:
+            return location
+    if "://" not in given and Path(given).exists():
+        raise BpeSparkError(f"the folder {name} has no tokenizer.json.")
+    problem = f"{name} is not a tokenizer.json, or a folder that has one"
+    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", str(name)) or str(name).endswith(".json"):
+        raise BpeSparkError(f"{problem}.")
+    try:
+        location = f"{_download(str(name))}/{SPEC}"
+    except Exception as error:  # The hub's client raises many kinds, from several libraries.
+        kind = type(error).__name__
+        raise BpeSparkError(f"{problem}, and Hugging Face gave none ({kind}).") from None
+    if storage.size(location) is None:
+        raise BpeSparkError(f"the Hugging Face repository {name} has no tokenizer.json.")
+    return location
+
+
+def _download(repository: str) -> str:
+    """The folder of its tokenizer's files in Hugging Face's cache."""
+    from huggingface_hub import snapshot_download, utils
+
+    wanted = [*FILES, *_CHAT_TEMPLATES, MODEL_CONFIG]
+    wanted += [f"{_MORE_CHAT_TEMPLATES}/*", "tokenization_*.py"]
+    # It draws a bar even when every file is in the cache.
+    had_bars = not utils.are_progress_bars_disabled()
+    if had_bars:
+        utils.disable_progress_bars()
+    try:
+        return str(snapshot_download(repository, allow_patterns=wanted))
+    finally:
+        if had_bars:
+            utils.enable_progress_bars()
