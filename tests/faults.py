@@ -88,25 +88,25 @@ def injected(plan, marks):
     """
     from bpe_spark.engine.cluster import Cluster
 
-    real, names = Cluster.job, []
+    real, names = Cluster._job, []
     Path(marks).mkdir(exist_ok=True)
 
     @contextmanager
     def job(cluster, name, *arguments):
         names.append(name)
         stages = iter(range(1, 10))
-        with real(cluster, name, *arguments) as on_executors:
+        with real(cluster, name, *arguments) as as_step:
 
             def with_fault(function):
                 step = f"{name} {next(stages)}"
                 step = step if step in plan else re.sub(r"round \d+: ", "", step)
                 if step in plan:
                     function = partial(_once, plan[step], Path(marks, step), function)
-                return on_executors(function)
+                return as_step(function)
 
             yield with_fault
 
-    with mock.patch.object(Cluster, "job", job):
+    with mock.patch.object(Cluster, "_job", job):
         yield names
 
 

@@ -251,6 +251,7 @@ def hanging_command(corpus, output, step, ready=None):
     """The real command in local mode and its processes, once `ready` or once `step` hangs."""
     marks = output.with_name("marks")
     options = [f"--{name.replace('_', '-')}={value}" for name, value in OPTIONS.items()]
+    options.append("--master=local[2]")
     path = os.pathsep.join([str(Path(faults.__file__).parent), os.environ.get("PYTHONPATH", "")])
     process = subprocess.Popen(
         [sys.executable, faults.__file__, marks, step, "train", corpus, "-o", output, *options],

@@ -1,7 +1,6 @@
 """Run a function over the documents of sources, whether they are in files or in DataFrames."""
 
 import math
-import pickle
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -120,30 +119,9 @@ def map_frame(
     columns: Sequence[str],
 ) -> list[tuple[int, _Result]]:
     """Each partition's number, and what `function` returned for its batches of `columns`."""
-    frame = numbered(frame.select(*("`" + each.replace("`", "``") + "`" for each in columns)))
-    if cluster.partitions:
-        frame = frame.coalesce(cluster.partitions)
-    with cluster.job(name, 0) as on_executors:
-        run = on_executors(partial(_once, function))
+    from bpe_spark.engine.spark.frames import selected
 
-        def on_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            from pyspark import TaskContext
-
-            number = TaskContext.get().partitionId()
-            for result in run(number, batches):
-                yield pa.record_batch({"result": [pickle.dumps((number, result))]})
-
-        rows = frame.mapInArrow(on_partition, "result binary").collect()
-    return [pickle.loads(row.result) for row in rows]
-
-
-def _once(function: Callable[[Task, Any], _Result], task: Task, rows: Any) -> Iterator[_Result]:
-    yield function(task, rows)
-
-
-def numbered(frame: Any) -> Any:
-    """`mapInArrow` cannot take a name that has a dot, or that two columns share."""
-    return frame.toDF(*map(str, range(len(frame.columns))))
+    return cluster.map_frame(name, function, selected(frame, columns))
 
 
 def frame_batches(

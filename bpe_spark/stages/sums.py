@@ -1,4 +1,4 @@
-"""Sum the tables that tasks wrote: on the driver if they are small, or else by Spark's shuffle."""
+"""Sum the tables that tasks wrote: on the driver if they are small, or else by a shuffle."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from bpe_spark.engine.cluster import Cluster, Task
-from bpe_spark.engine.spark.exchange import addressed, exchanged
+from bpe_spark.engine.interface import Blocks
 from bpe_spark.kernels.table import Table
 from bpe_spark.kernels.words import Words, batched, concatenate
 from bpe_spark.storage.shards import Shard, total_size
@@ -24,7 +24,7 @@ def write_scratch(task: Task, pieces: Iterator[Words]) -> list[Shard]:
 
 
 def is_small(cluster: Cluster, shards: Sequence[Shard]) -> bool:
-    """Whether the driver would sum these sooner than a Spark job."""
+    """Whether the driver would sum these sooner than a job."""
     return len(shards) <= _MOST_DRIVER_FILES and _buckets(cluster, shards) == 1
 
 
@@ -60,27 +60,23 @@ def shuffle_sum(
     cluster: Cluster, name: str, shards: Sequence[Shard], finish: _Finish = write_scratch
 ) -> list[Shard]:
     """Bring equal words together by their hash, and hand each bucket's sums to `finish`."""
-    context, groups = cluster.engine.context, cluster.grouped(shards)
+    groups = cluster.grouped(shards)
     if not groups:
         return []
     # There is a block for each task and bucket, so buckets go by the cores and not by the tasks.
     wave = min(len(groups), cluster.cores(sum(shard.nbytes for shard in shards)))
     buckets = math.ceil(_buckets(cluster, shards) / wave) * wave
     rows = sum(shard.rows for shard in shards) // buckets + 1000
-    with cluster.job(name, 2 * total_size(shards), "symbols") as on_executors:
-        dealt = context.parallelize(groups, len(groups)).mapPartitionsWithIndex(
-            on_executors(partial(_deal, buckets))
-        )
-        blocks = exchanged(dealt, buckets)
-        width = max(shard.width for shard in shards)
-        add_up = partial(_add_up, finish, width, rows)
-        return blocks.mapPartitionsWithIndex(on_executors(add_up)).collect()
+    deal = partial(_deal, buckets)
+    add_up = partial(_add_up, finish, max(shard.width for shard in shards), rows)
+    work = 2 * total_size(shards)  # Each symbol is dealt, and then added.
+    sums = cluster.shuffle(name, deal, groups, buckets, add_up, work, "symbols")
+    return [shard for bucket in sums for shard in bucket]
 
 
-def _deal(buckets: int, task: Task, groups: Iterable[list[Shard]]) -> Iterator[bytes]:
-    pieces = task.read(shard for group in groups for shard in group)
-    for words in batched(pieces, min(buckets * _BLOCK_BYTES, task.budget.tables // 8)):
-        yield from addressed(bucketed(words, buckets))
+def _deal(buckets: int, task: Task, shards: list[Shard]) -> Blocks:
+    for words in batched(task.read(shards), min(buckets * _BLOCK_BYTES, task.budget.tables // 8)):
+        yield from bucketed(words, buckets)
 
 
 def _add_up(

@@ -20,7 +20,6 @@ from bpe_spark.stages.reading import (
     frame_batches,
     frame_documents,
     map_frame,
-    numbered,
     read_ranges,
 )
 from bpe_spark.stages.sources import Source
@@ -126,26 +125,25 @@ def _on_frame(encoding: Encoding, task: Task, batches: Iterator[pa.RecordBatch])
 
 def with_ids(frame: Any, encoder: Encoder, options: ReadOptions) -> Any:
     """`frame` with a last column of ids, in place of any that it had."""
-    from pyspark.sql.types import ArrayType, IntegerType, StructType
+    from bpe_spark.engine.spark.frames import with_ids_column
 
     if options.text_column != IDS:
         frame = frame.drop(IDS)
-    names, at = [*frame.columns, IDS], frame.columns.index(options.text_column)
-    frame = numbered(frame)
-    schema = StructType([*frame.schema.fields]).add(IDS, ArrayType(IntegerType()))
-    shared = frame.sparkSession.sparkContext.broadcast(encoder)
+    at = frame.columns.index(options.text_column)
+    return with_ids_column(frame, IDS, partial(_append_ids, encoder, at, options))
 
-    def on_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for documents, rows in frame_documents(batches, at, options, Tally()):
-            ids, offsets = shared.value.encode(documents)
-            column = encoded_batch(ids.astype("int32"), offsets, rows.select([at])).column(0)
-            yield rows.append_column(IDS, column)
 
-    return frame.mapInArrow(on_partition, schema).toDF(*names)
+def _append_ids(
+    encoder: Encoder, at: int, options: ReadOptions, batches: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    for documents, rows in frame_documents(batches, at, options, Tally()):
+        ids, offsets = encoder.encode(documents)
+        column = encoded_batch(ids.astype("int32"), offsets, rows.select([at])).column(0)
+        yield rows.append_column(IDS, column)
 
 
 def check_text_type(frame: Any, options: ReadOptions) -> None:
     """Refuse a column that is not text before any job runs."""
-    from pyspark.sql.pandas.types import to_arrow_type
+    from bpe_spark.engine.spark.frames import column_type
 
-    check_type(to_arrow_type(frame.schema[options.text_column].dataType), "the DataFrame", options)
+    check_type(column_type(frame, options.text_column), "the DataFrame", options)

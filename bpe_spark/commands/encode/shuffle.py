@@ -19,7 +19,7 @@ from bpe_spark.commands.encode.parts import usual_shard_bytes
 from bpe_spark.commands.encode.writers import SCRATCH, ShardFormat, TokenShard
 from bpe_spark.corpus.documents import Tally
 from bpe_spark.engine.cluster import Cluster, Task
-from bpe_spark.engine.spark.exchange import addressed, exchanged
+from bpe_spark.engine.interface import Blocks
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.jit import Array
 from bpe_spark.kernels.words import from_column, to_column
@@ -63,12 +63,10 @@ def shuffled(
     _check_types(cluster.local_task(), shuffle.stage, [each for _, all_ in parts for each in all_])
     size = sum(shard.files[SCRATCH] for _, shards in parts for shard in shards)
     tasks = min(len(parts), cluster.task_count(size))
-    with cluster.job("shuffle", size + size * len(missing) // shuffle.shards) as on_executors:
-        dealt = cluster.engine.context.parallelize(parts, tasks).mapPartitionsWithIndex(
-            on_executors(partial(_deal, shuffle, missing))
-        )
-        blocks = exchanged(dealt, len(missing))
-        done = blocks.mapPartitionsWithIndex(on_executors(partial(_write, shuffle))).collect()
+    groups = [parts[first::tasks] for first in range(tasks)]
+    work = size + size * len(missing) // shuffle.shards  # All is dealt, and the missing written.
+    deal, write = partial(_deal, shuffle, missing), partial(_write, shuffle)
+    done = cluster.shuffle("shuffle", deal, groups, len(missing), write, work)
     return {number: Part([], Tally()) for number in missing} | dict(done)
 
 
@@ -92,7 +90,7 @@ def _check_types(task: Task, stage: PartRecords, shards: Sequence[TokenShard]) -
 
 def _deal(
     shuffle: Shuffle, missing: Sequence[int], task: Task, parts: Iterable[tuple[int, Any]]
-) -> Iterator[bytes]:
+) -> Blocks:
     def drawn() -> Iterator[pa.RecordBatch]:
         for number, shards in parts:
             # numpy promises the same raw stream from a bit generator in every version.
@@ -104,24 +102,20 @@ def _deal(
                 )
                 task.advance(batch.nbytes)
 
-    partitions = {number: partition for partition, number in enumerate(missing)}
-    return addressed(
-        (partitions[number], (number, block))
-        for number, block in _dealt(drawn(), 1, shuffle.shards)
-        if number in partitions
-    )
+    buckets = {number: bucket for bucket, number in enumerate(missing)}
+    for number, block in _heaps(drawn(), 1, shuffle.shards):
+        if number in buckets:
+            yield buckets[number], (number, block)
 
 
 def _write(
-    shuffle: Shuffle, task: Task, blocks: Iterable[tuple[int, pa.RecordBatch]]
-) -> Iterator[tuple[int, Part]]:
-    blocks = iter(blocks)
-    if (first := next(blocks, None)) is None:
-        return
-    number, batches = first[0], (batch for _, batch in chain([first], blocks))
+    shuffle: Shuffle, task: Task, blocks: Iterator[tuple[int, pa.RecordBatch]]
+) -> tuple[int, Part]:
+    number, first = next(blocks)
+    batches = chain([first], (batch for _, batch in blocks))
     part = Part(shuffle.form.write(task.workspace, _in_order(shuffle, task, batches)), Tally())
     shuffle.stage.commit(number, part)
-    yield number, part
+    return number, part
 
 
 def _in_order(
@@ -129,7 +123,7 @@ def _in_order(
 ) -> Iterator[pa.RecordBatch]:
     with tempfile.TemporaryFile(prefix="bpe-spark-") as file:
         piles: list[list[tuple[int, int]]] = [[] for _ in range(shuffle.piles)]
-        for pile, block in _dealt(batches, shuffle.shards, shuffle.piles):
+        for pile, block in _heaps(batches, shuffle.shards, shuffle.piles):
             schema, start = block.schema, file.tell()
             piles[pile].append((start, file.write(block.serialize())))
 
@@ -146,7 +140,7 @@ def _in_order(
             task.advance(whole.nbytes)
 
 
-def _dealt(
+def _heaps(
     batches: Iterable[pa.RecordBatch], divisor: int, count: int
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Deal rows into `count` heaps, by their first draw over `divisor`."""

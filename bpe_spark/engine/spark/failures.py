@@ -1,50 +1,54 @@
 """The one line that matters, out of the stack traces of a failed Spark job."""
 
-import json
 import re
 
-from bpe_spark.engine.spark.session import first_line
-from bpe_spark.errors import BpeSparkError, DamagedFileError
+from bpe_spark.engine.failures import KILLED, RESUME, crashed, over_address_limit
+from bpe_spark.engine.spark.entry import carried_in
+from bpe_spark.errors import BpeSparkError
 
-_MARK = "bpe-spark says: "
-_RESUME = "run the same command to resume"
-_KILLED = "If the system killed it for memory, lower --memory or give the machine more"
-_KNOWN = {
+FAULT_HANDLER = "spark.python.worker.faulthandler.enabled"
+PYTHON_MEMORY = "spark.executor.pyspark.memory"
+_DEAD_WORKER = "Python worker exited unexpectedly|Connection reset|Broken pipe"
+_NO_MEMORY = r"\bMemoryError|Unable to allocate|failed to map segment|Cannot allocate memory"
+_MEANINGS = {
     "No space left on device|Disk quota exceeded": (
         "a disk is full. Make room in Spark's local folders (spark.local.dir)"
     ),
-    "Python worker exited unexpectedly|Connection reset|Broken pipe": (
-        f"a Python worker died. {_KILLED}"
-    ),
-    "ExecutorLostFailure|Master removed our application": f"executors were lost. {_KILLED}",
-    r"\bMemoryError|Unable to allocate": "a Python worker ran out of memory. Lower --memory",
+    _DEAD_WORKER: f"a Python worker died. {KILLED}",
+    "ExecutorLostFailure|Master removed our application": f"executors were lost. {KILLED}",
+    _NO_MEMORY: "a Python worker ran out of memory. Lower --memory",
     "java.lang.OutOfMemoryError": "Spark's JVM ran out of memory. Give it more",
 }
 
 
-def told(error: BpeSparkError) -> Exception:
-    """What a task raises, so that `explained` gives `error` back on the driver."""
-    return RuntimeError(_MARK + json.dumps([type(error).__name__, str(error)]))
-
-
-def explained(name: str, error: Exception) -> BpeSparkError:
-    from py4j.protocol import Py4JError, Py4JJavaError
-
-    if isinstance(error, ConnectionError | Py4JError) and not isinstance(error, Py4JJavaError):
-        return BpeSparkError(f"{name} failed: Spark's JVM has stopped. {_KILLED}, then {_RESUME}.")
+def explained(job: str, error: Exception, settings: dict[str, str]) -> BpeSparkError:
+    """`settings` are Spark's, as far as they are known."""
     text = str(error)
-    if ours := re.search(_MARK + r'(\[".*"\])', text):
-        kind, message = json.loads(ours[1])
-        return (DamagedFileError if kind == DamagedFileError.__name__ else BpeSparkError)(message)
+    if ours := carried_in(text):
+        return ours
     if missing := re.search(r"ModuleNotFoundError: No module named '([\w.]+)'", text):
         return BpeSparkError(
             f"the executors cannot import {missing[1]}. Install bpe-spark on them, or ship it with "
-            "spark-submit's --py-files or --archives."
+            "spark-submit's --py-files or --archives, or on Spark Connect with addArtifacts."
         )
     head = text.partition("\n\tat ")[0]
     python = re.findall(r"^(?:\w+\.)*\w*(?:Error|Invalid|Exception): .*", head, re.MULTILINE)
     cause = python[-1] if python else first_line(getattr(error, "java_exception", None) or text)
-    for sign, meaning in _KNOWN.items():
-        if re.search(sign, cause):
-            return BpeSparkError(f"{name} failed: {meaning}, then {_RESUME}.")
-    return BpeSparkError(f"{name} failed: {cause.rstrip('.')}. {_RESUME.capitalize()}.")
+    meaning = next((said for sign, said in _MEANINGS.items() if re.search(sign, cause)), None)
+    is_dead = re.search(_DEAD_WORKER, cause)
+    # Under such a limit, libraries fail to load in many ways, or abort.
+    if PYTHON_MEMORY in settings and (is_dead or re.search(f"{_NO_MEMORY}|shared object", head)):
+        meaning = over_address_limit(f"{PYTHON_MEMORY} ({settings[PYTHON_MEMORY]})")
+    elif signal := re.search(r"Fatal Python error: (.*)", head):
+        return crashed(job, signal[1].strip())
+    elif is_dead and settings.get(FAULT_HANDLER, "").lower() != "true":
+        meaning = (
+            f"a Python worker was killed or crashed; {FAULT_HANDLER}=true tells which. {KILLED}"
+        )
+    if meaning:
+        return BpeSparkError(f"{job} failed: {meaning}, then {RESUME}.")
+    return BpeSparkError(f"{job} failed: {cause.rstrip('.')}. {RESUME.capitalize()}.")
+
+
+def first_line(cause: object) -> str:
+    return str(cause).strip().partition("\n")[0]

@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from bpe_spark.engine.failures import address_limit
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.cache import cache_folder
 
@@ -32,17 +33,19 @@ class Java(NamedTuple):
     def at(cls, command: str) -> "Java":
         if not (path := shutil.which(command)):
             return cls(command, "")
-        return cls(path, subprocess.run([path, "-version"], capture_output=True, text=True).stderr)
+        done = subprocess.run([path, "-version"], capture_output=True, text=True)
+        if done.returncode and (limit := address_limit()):
+            raise BpeSparkError(
+                f"Java cannot start within {limit}, as it reserves far more addresses than it "
+                "uses. Raise that limit, or leave --master out to run with no Java."
+            )
+        return cls(path, done.stderr)
 
     @property
     def version(self) -> int:
         """0 if there is no such Java."""
         match = re.search(r'version "(?:1\.)?(\d+)', self.banner)
         return int(match[1]) if match else 0
-
-    @property
-    def can_archive_classes(self) -> bool:
-        return self.version >= 17 and "sharing" in self.banner
 
     def home(self) -> Path:
         """A folder to give Spark as JAVA_HOME."""

@@ -1,0 +1,68 @@
+"""Start and kill the processes of a `concurrent.futures` pool."""
+
+import multiprocessing
+import os
+import signal
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import loky.backend
+import psutil
+
+from bpe_spark.engine.pool import worker
+
+
+def can_fork() -> bool:
+    """A fork is safe only where no other thread, even a library's, might hold a lock."""
+    return sys.platform == "linux" and psutil.Process().num_threads() == 1
+
+
+class _RecordingContext:
+    """A multiprocessing context that keeps its processes, which an executor does not show."""
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+        self.processes: list[Any] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def Process(self, **arguments: Any) -> Any:
+        self.processes.append(self._context.Process(**arguments))
+        return self.processes[-1]
+
+
+class Workers:
+    """Forked where that is safe, as they then have all that the driver has imported and loaded.
+
+    Elsewhere, as in a notebook, loky starts new interpreters. Unlike multiprocessing's, they do not
+    run the main script again, so it needs no `__main__` guard.
+    """
+
+    def __init__(self, count: int, folder: Path) -> None:
+        self._context: Any = _RecordingContext(
+            multiprocessing.get_context("fork") if can_fork() else loky.backend.get_context("loky")
+        )
+        self.executor = ProcessPoolExecutor(
+            count, self._context, worker.prepare, (os.getpid(), folder)
+        )
+        self.executor.submit(int)  # The first call forks, which must come before any new thread.
+
+    def kill(self) -> None:
+        """They hold nothing that needs saving, and may be in the middle of a long task."""
+        for process in self._context.processes:
+            if process.is_alive():
+                with suppress(ProcessLookupError):
+                    os.kill(process.pid, signal.SIGKILL)
+        self.executor.shutdown(cancel_futures=True)
+
+    def cause_of_death(self) -> int:
+        """The exit code of the worker that broke the pool. The executor terminates the others."""
+        self.executor.shutdown()
+        codes = (process.exitcode for process in self._context.processes)
+        return next(
+            (code for code in codes if code not in (None, -signal.SIGTERM)), -signal.SIGTERM
+        )

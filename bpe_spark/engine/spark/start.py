@@ -1,0 +1,162 @@
+"""Start a SparkContext, quietly and quickly, with our settings wherever the user has none."""
+
+import os
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pyspark
+from pyspark import SparkConf, SparkContext
+from pyspark.errors import PySparkException
+
+from bpe_spark.engine.spark.cores import is_local
+from bpe_spark.engine.spark.failures import FAULT_HANDLER, first_line
+from bpe_spark.engine.spark.java import find_java
+from bpe_spark.engine.spark.stored_settings import spark_conf_folder
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.version import __version__
+
+_ANYWHERE = {
+    "spark.ui.showConsoleProgress": "false",
+    # Shuffled blocks are dense, and compressing them costs more than it saves.
+    "spark.shuffle.compress": "false",
+    "spark.broadcast.compress": "false",
+    FAULT_HANDLER: "true",
+}
+_LOCAL = {
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.ui.enabled": "false",
+    "spark.python.unix.domain.socket.enabled": "true",
+    # Local workers print to the user's terminal, and pyspark warns there of pandas 3.
+    "spark.executorEnv.PYTHONWARNINGS": "ignore",
+}
+# In local mode the JVM only schedules tasks and passes blocks along, so a quick start beats all.
+_QUICK = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData"
+# Spark puts its own logging in place of any that has no appender, and sets a shell's level itself.
+_NO_LOGS = """rootLogger.level = off
+rootLogger.appenderRef.stderr.ref = stderr
+appender.stderr.type = Console
+appender.stderr.name = stderr
+appender.stderr.target = SYSTEM_ERR
+logger.shell.name = org.apache.spark.api.python.PythonGatewayServer
+logger.shell.level = off
+"""
+
+
+def submitted_settings() -> dict[str, str]:
+    """What spark-submit has set."""
+    _reach_jvm()
+    return dict(SparkConf().getAll())
+
+
+@contextmanager
+def context(master: str | None, submitted: bool) -> Iterator[SparkContext]:
+    """`master` is None only under spark-submit, which has one of its own."""
+    if not submitted:
+        _launch_jvm(is_local(master or ""))
+    conf = SparkConf()
+    master = master or conf.get("spark.master")
+    conf.setMaster(master)
+    for name, value in (_ANYWHERE | (_LOCAL if is_local(master) else {})).items():
+        conf.setIfMissing(name, value)
+    if not submitted:
+        conf.setAppName("bpe-spark")
+    elif not _has_own_logging(conf):
+        conf.setIfMissing("spark.log.level", "OFF")
+    python = {"PYSPARK_PYTHON": os.environ.get("PYSPARK_PYTHON", sys.executable)}
+    with ExitStack() as stack:
+        stack.enter_context(_interrupt_handler())  # A SparkContext installs its own.
+        try:
+            with _environment(python if is_local(master) else {}):
+                started = SparkContext(conf=conf)
+            stack.callback(_stop, started)
+        except ValueError:  # The caller has a context, though no session. It is not ours to stop.
+            started = SparkContext.getOrCreate()
+        except Exception as error:
+            cause = getattr(error, "java_exception", error)
+            raise BpeSparkError(f"Spark did not start on {master}: {first_line(cause)}") from None
+        yield started
+
+
+def _stop(started: SparkContext) -> None:
+    try:
+        started.stop()
+    except OSError:  # The JVM has died. A second call clears the Python side alone.
+        started.stop()
+
+
+def _has_own_logging(conf: SparkConf) -> bool:
+    given = ("spark.driver.extraJavaOptions", "spark.driver.defaultJavaOptions", "spark.files")
+    options = [os.environ.get("SPARK_SUBMIT_OPTS", ""), *(conf.get(name, "") for name in given)]
+    folder = spark_conf_folder()
+    has_file = folder and Path(folder, "log4j2.properties").exists()
+    return bool(has_file) or any("log4j" in each for each in options)
+
+
+def _reach_jvm() -> None:
+    """Setting a property is the public way to launch or find the JVM without starting a context."""
+    SparkContext.setSystemProperty("bpe-spark.version", __version__)
+
+
+@cache
+def _launch_jvm(local: bool) -> None:
+    """PySpark keeps the JVM until Python exits. So it gets no setting of Spark's at its launch."""
+    java = find_java(17 if pyspark.__version__ >= "4" else 8)
+    with tempfile.NamedTemporaryFile("w", suffix=".properties") as logging:
+        print(_NO_LOGS, file=logging, flush=True)
+        options = f"-Dlog4j2.configurationFile={Path(logging.name).as_uri()}"
+        variables = {"JAVA_HOME": str(java.home())}
+        if local:
+            options += f" {_QUICK} -Xms128m"
+            variables |= {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LAUNCHER_OPTS": _QUICK}
+        variables["SPARK_SUBMIT_OPTS"] = f"{options} {os.environ.get('SPARK_SUBMIT_OPTS', '')}"
+        # A JVM whose launch is interrupted would run for ever, so Ctrl-C waits for it.
+        with _interrupt_put_off(), _environment(variables):
+            try:
+                _reach_jvm()
+            except (OSError, RuntimeError, PySparkException):
+                raise BpeSparkError("Spark's JVM did not start. Its message is above.") from None
+
+
+@contextmanager
+def _interrupt_put_off() -> Iterator[None]:
+    interrupts = []
+    with _interrupt_handler(lambda *_: interrupts.append(True)):
+        yield
+    if interrupts:
+        raise KeyboardInterrupt
+
+
+@contextmanager
+def _interrupt_handler(handler: Any = None) -> Iterator[None]:
+    """Handle Ctrl-C with `handler`, if one is given, and afterwards as it was before."""
+    before = signal.getsignal(signal.SIGINT)
+    if before is None or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, handler or before)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

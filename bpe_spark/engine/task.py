@@ -1,0 +1,80 @@
+"""What a task has to work with, and what is done around every task on every engine."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from bpe_spark.engine.budget import Budget, give_back
+from bpe_spark.engine.failures import CarriedError, unexpected
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.kernels.words import Words, batched
+from bpe_spark.storage.shards import Shard, read_each, write_words
+from bpe_spark.storage.workspace import Workspace
+
+
+class Task:
+    """What a function has to work with, on an executor or on the driver."""
+
+    def __init__(self, workspace: Workspace, budget: Budget, beacon: str | None = None) -> None:
+        self.workspace, self.storage, self.budget = workspace, workspace.storage, budget
+        self._beacon, self._done = beacon, 0
+        self._started = self._reported = time.monotonic()
+
+    def advance(self, work: int) -> None:
+        """Note progress, in the job's unit.
+
+        An engine hears from a task only when it ends, and tasks are few and long. So a task now
+        and then leaves an empty file whose name says how far it is.
+        """
+        self._done += work
+        now = time.monotonic()
+        if now - self._reported > 0.5 + (self._reported - self._started) / 5:
+            self.report()
+
+    def report(self) -> None:
+        self._reported = time.monotonic()
+        if self._beacon:
+            with suppress(OSError):
+                self.storage.write(f"{self._beacon}.{self._done}", b"")
+
+    def read(self, shards: Iterable[Shard]) -> Iterator[Words]:
+        """The words of each shard. Progress is counted in symbols."""
+        for words in read_each(self.storage, shards):
+            yield words
+            self.advance(words.size)
+
+    def write(self, pieces: Iterable[Words], *, lasting: bool = False) -> list[Shard]:
+        """Store words as shards: of the word table if they are `lasting`, or else as scratch."""
+        name = ("words", "parquet") if lasting else ("scratch", "arrow")
+        return [
+            write_words(self.storage, self.workspace.new_location(*name), batch)
+            for batch in batched(pieces, self.budget.shard)
+        ]
+
+
+class Step(NamedTuple):
+    """A generator function of a task and its input, as the `TaskFunction` that engines run."""
+
+    job: str
+    function: Callable[[Task, Any], Iterable[Any]]
+    workspace: Workspace
+    budget: Budget
+    beacon: str | None
+    """How the names start of the files that show its tasks' progress."""
+
+    def __call__(self, number: int, given: Any) -> Iterator[Any]:
+        task = Task(self.workspace, self.budget, self.beacon and f"{self.beacon}-{number}")
+        try:
+            # If it is not the driver's any more either, the driver says that instead.
+            if not self.workspace.is_ours():
+                raise BpeSparkError(
+                    f"the executors do not see the driver's {self.workspace.folder}. Put --output "
+                    "on storage that every machine shares: NFS, HDFS or an object store."
+                )
+            yield from self.function(task, given)
+            task.report()
+            give_back()
+        except Exception as error:
+            ours = error if isinstance(error, BpeSparkError) else unexpected(self.job, error)
+            raise CarriedError.of(ours) from None
