@@ -3,7 +3,8 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from bpe_spark.engine.budget import Budget, give_back
 from bpe_spark.engine.failures import CarriedError, unexpected
@@ -53,7 +54,8 @@ class Task:
         ]
 
 
-class Step(NamedTuple):
+@dataclass(frozen=True)
+class Step:
     """A generator function of a task and its input, as the `TaskFunction` that engines run."""
 
     job: str

@@ -8,7 +8,7 @@ import numpy as np
 
 from bpe_spark.engine.cluster import Cluster, Task
 from bpe_spark.engine.interface import Blocks
-from bpe_spark.kernels.table import Table
+from bpe_spark.kernels.table import Table, tables_needed
 from bpe_spark.kernels.words import Words, batched, concatenate
 from bpe_spark.storage.shards import Shard, total_size
 from bpe_spark.text.counting import bucketed, summed
@@ -16,7 +16,6 @@ from bpe_spark.text.counting import bucketed, summed
 _Finish = Callable[[Task, Iterator[Words]], list[Shard]]
 _MOST_DRIVER_FILES = 64
 _BLOCK_BYTES = 64 << 10
-_BYTES_PER_KEY = 96  # A slot in a table that is half full, and as much again in its arena.
 
 
 def write_scratch(task: Task, pieces: Iterator[Words]) -> list[Shard]:
@@ -31,7 +30,7 @@ def is_small(cluster: Cluster, shards: Sequence[Shard]) -> bool:
 def _buckets(cluster: Cluster, shards: Sequence[Shard]) -> int:
     """How many tables it takes to hold every row, even if no two are equal."""
     rows, text = sum(shard.rows for shard in shards), sum(s.size * s.width for s in shards)
-    return max(1, math.ceil(max(rows * _BYTES_PER_KEY * 0.75, text * 2.5) / cluster.budget.tables))
+    return tables_needed(rows, text, cluster.budget.tables)
 
 
 def sum_here(task: Task, shards: Sequence[Shard]) -> Iterator[Words]:

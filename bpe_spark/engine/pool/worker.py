@@ -8,8 +8,9 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from bpe_spark.engine import parcel
 
@@ -37,7 +38,8 @@ def run(function: Path, number: int, given: Any) -> list[Any]:
     return list(parcel.opened(function.name, content)(number, given))
 
 
-class Deal(NamedTuple):
+@dataclass(frozen=True)
+class Deal:
     """The first half of a shuffle: each task writes its blocks to one file."""
 
     function: _Function
@@ -53,7 +55,8 @@ class Deal(NamedTuple):
         yield path, offsets
 
 
-class Gather(NamedTuple):
+@dataclass(frozen=True)
+class Gather:
     """The second half: a task reads its bucket's blocks from every file, one at a time."""
 
     function: _Function

@@ -43,17 +43,16 @@ class Workers:
     """
 
     def __init__(self, count: int, folder: Path) -> None:
-        self._context: Any = _RecordingContext(
+        context: Any = _RecordingContext(
             multiprocessing.get_context("fork") if can_fork() else loky.backend.get_context("loky")
         )
-        self.executor = ProcessPoolExecutor(
-            count, self._context, worker.prepare, (os.getpid(), folder)
-        )
+        self._processes = context.processes
+        self.executor = ProcessPoolExecutor(count, context, worker.prepare, (os.getpid(), folder))
         self.executor.submit(int)  # The first call forks, which must come before any new thread.
 
     def kill(self) -> None:
         """They hold nothing that needs saving, and may be in the middle of a long task."""
-        for process in self._context.processes:
+        for process in self._processes:
             if process.is_alive():
                 with suppress(ProcessLookupError):
                     os.kill(process.pid, signal.SIGKILL)
@@ -62,7 +61,7 @@ class Workers:
     def cause_of_death(self) -> int:
         """The exit code of the worker that broke the pool. The executor terminates the others."""
         self.executor.shutdown()
-        codes = (process.exitcode for process in self._context.processes)
+        codes = (process.exitcode for process in self._processes)
         return next(
             (code for code in codes if code not in (None, -signal.SIGTERM)), -signal.SIGTERM
         )

@@ -8,8 +8,9 @@ import pickle
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 from bpe_spark.engine.interface import TaskFunction
 
@@ -17,7 +18,8 @@ _SLICE_BYTES = 32 << 10
 _HEADER = struct.Struct("<4I")  # The task, its block, the slice, and the block's count of slices.
 
 
-class Sliced(NamedTuple):
+@dataclass(frozen=True)
+class Sliced:
     """The first half of a shuffle, yielding pairs of a bucket and a record."""
 
     deal: TaskFunction
@@ -31,7 +33,8 @@ class Sliced(NamedTuple):
                 yield int(bucket), header + content[start : start + _SLICE_BYTES]
 
 
-class Joined(NamedTuple):
+@dataclass(frozen=True)
+class Joined:
     """The second half, taking one bucket's records."""
 
     gather: TaskFunction

@@ -65,7 +65,7 @@ class Classic(Engine):
         PySpark has no public way to the last two. So this is our one use of a private name: the
         one through which Spark's users set their keys.
         """
-        settings = {}
+        settings: dict[str, str] = {}
         for prefix in prefixes:
             entries = self._context._jsc.hadoopConfiguration().getPropsWithPrefix(prefix)
             settings |= {prefix + name: value.strip() for name, value in entries.items()}

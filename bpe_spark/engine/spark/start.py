@@ -23,7 +23,6 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.version import __version__
 
 _ANYWHERE = {
-    "spark.ui.showConsoleProgress": "false",
     # Shuffled blocks are dense, and compressing them costs more than it saves.
     "spark.shuffle.compress": "false",
     "spark.broadcast.compress": "false",
@@ -67,7 +66,7 @@ def context(master: str | None, submitted: bool) -> Iterator[SparkContext]:
     for name, value in (_ANYWHERE | (_LOCAL if is_local(master) else {})).items():
         conf.setIfMissing(name, value)
     if not submitted:
-        conf.setAppName("bpe-spark")
+        conf.setAppName("bpe-spark").set("spark.ui.showConsoleProgress", "false")
     elif not _has_own_logging(conf):
         conf.setIfMissing("spark.log.level", "OFF")
     python = {"PYSPARK_PYTHON": os.environ.get("PYSPARK_PYTHON", sys.executable)}
