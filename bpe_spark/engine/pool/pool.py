@@ -17,7 +17,7 @@ from bpe_spark.engine.parcel import packed
 from bpe_spark.engine.pool import worker
 from bpe_spark.engine.pool.machine import worker_count
 from bpe_spark.engine.pool.workers import Workers
-from bpe_spark.engine.spark.stored_settings import stored_settings
+from bpe_spark.engine.spark import conf_files
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.progress import Progress
 from bpe_spark.storage.files import Storage, write_error
@@ -40,7 +40,13 @@ class Pool(Engine):
         self._exit.close()
 
     def storage(self, *locations: Any) -> Storage:
-        return Storage(stored_settings(settings_prefixes(*locations)))
+        if not conf_files.mention(settings_prefixes(*locations)):
+            return Storage()
+        from bpe_spark.engine.spark.classic import Classic
+
+        # Those files have includes and variables, so Spark itself is started to read them.
+        with Classic(None, "local[1]", submitted=False) as spark:
+            return spark.storage(*locations)
 
     def cores(self, nbytes: int, memory: int, progress: Progress) -> int:
         return self._count_workers(memory)

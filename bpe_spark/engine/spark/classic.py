@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any
@@ -57,19 +57,16 @@ class Classic(Engine):
         return int(self._settings.get("spark.task.cpus", "1"))
 
     def storage(self, *locations: Any) -> Storage:
-        return Storage(self.hadoop_settings(settings_prefixes(*locations)))
-
-    def hadoop_settings(self, prefixes: Collection[str]) -> dict[str, str]:
         """From `spark.hadoop.*`, `core-site.xml`, and what the caller has set since.
 
         PySpark has no public way to the last two. So this is our one use of a private name: the
         one through which Spark's users set their keys.
         """
         settings: dict[str, str] = {}
-        for prefix in prefixes:
+        for prefix in settings_prefixes(*locations):
             entries = self._context._jsc.hadoopConfiguration().getPropsWithPrefix(prefix)
             settings |= {prefix + name: value.strip() for name, value in entries.items()}
-        return settings
+        return Storage(settings)
 
     def cores(self, nbytes: int, memory: int, progress: Progress) -> int:
         if not (self._has_waited or is_settled(self._settings) or is_dynamic(self._settings)):

@@ -1,11 +1,17 @@
 """The one line that matters, out of the stack traces of a failed Spark job."""
 
+import base64
+import pickle
 import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from bpe_spark.engine.failures import KILLED, RESUME, crashed, over_address_limit
-from bpe_spark.engine.spark.entry import carried_in
+from bpe_spark.engine.failures import KILLED, RESUME, CarriedError, crashed, over_address_limit
 from bpe_spark.errors import BpeSparkError
 
+MARK = uuid.uuid4().hex
+"""Shows where our error is in the text of Spark's. That may quote a document, but none has this."""
 FAULT_HANDLER = "spark.python.worker.faulthandler.enabled"
 PYTHON_MEMORY = "spark.executor.pyspark.memory"
 _DEAD_WORKER = "Python worker exited unexpectedly|Connection reset|Broken pipe"
@@ -21,11 +27,21 @@ _MEANINGS = {
 }
 
 
+@contextmanager
+def errors_as_text(mark: str) -> Iterator[None]:
+    """Spark hands back only the text of a task's error, so ours is written into that text."""
+    try:
+        yield
+    except CarriedError as carried:
+        encoded = base64.b64encode(pickle.dumps(carried)).decode()
+        raise RuntimeError(f"{carried.original()} [{mark} {encoded}]") from None
+
+
 def explained(job: str, error: Exception, settings: dict[str, str]) -> BpeSparkError:
     """`settings` are Spark's, as far as they are known."""
     text = str(error)
-    if ours := carried_in(text):
-        return ours
+    if ours := re.search(rf"\[{MARK} ([\w+/=]+)\]", text):
+        return pickle.loads(base64.b64decode(ours[1])).original()
     if missing := re.search(r"ModuleNotFoundError: No module named '([\w.]+)'", text):
         return BpeSparkError(
             f"the executors cannot import {missing[1]}. Install bpe-spark on them, or ship it with "

@@ -15,10 +15,10 @@ import pyspark
 from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkException
 
+from bpe_spark.engine.spark.conf_files import spark_conf_folder
 from bpe_spark.engine.spark.cores import is_local
 from bpe_spark.engine.spark.failures import FAULT_HANDLER, first_line
 from bpe_spark.engine.spark.java import find_java
-from bpe_spark.engine.spark.stored_settings import spark_conf_folder
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.version import __version__
 

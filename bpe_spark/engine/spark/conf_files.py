@@ -1,4 +1,4 @@
-"""Object-store settings from Spark's and Hadoop's own files, for a run that has no Spark."""
+"""Where Spark and Hadoop keep their settings. Nothing here imports pyspark."""
 
 import os
 from collections.abc import Collection, Iterator
@@ -6,18 +6,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 
-def stored_settings(prefixes: Collection[str]) -> dict[str, str]:
-    """The Hadoop settings that start with one of `prefixes`.
-
-    Such files have includes and variables, so Spark itself is started to read them. That happens
-    only where one of them mentions a prefix.
-    """
-    if not prefixes or not any(prefix in text for text in _texts() for prefix in prefixes):
-        return {}
-    from bpe_spark.engine.spark.classic import Classic
-
-    with Classic(None, "local[1]", submitted=False) as spark:
-        return spark.hadoop_settings(prefixes)
+def mention(prefixes: Collection[str]) -> bool:
+    """Whether a Spark started here may have settings that start with one of `prefixes`."""
+    return any(prefix in text for prefix in prefixes for text in _texts())
 
 
 def _texts() -> Iterator[str]:
