@@ -1,7 +1,8 @@
 """The errors that users are meant to read, and how any message is shown to them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 respelling: ContextVar[Callable[[str], str]] = ContextVar("respelling", default=str)
@@ -24,6 +25,19 @@ class DamagedFileError(BpeSparkError):
     def __init__(self, message: str, location: str = "") -> None:
         super().__init__(message)
         self.location = location
+
+
+@contextmanager
+def respelled(respell: Callable[[str], str]) -> Iterator[None]:
+    """Within this, every message and error goes through `respell`."""
+    earlier = respelling.set(respell)
+    try:
+        yield
+    except BpeSparkError as error:
+        error.args = (respell(str(error)),)
+        raise
+    finally:
+        respelling.reset(earlier)
 
 
 def one_line(error: BaseException) -> str:

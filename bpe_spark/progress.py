@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from bpe_spark.errors import printable, respelling
 
 _LINE_EVERY = 10.0  # Seconds.
+_COMPILE_SECONDS = 5.0  # No kernel takes longer to compile.
 
 
 def amount(number: float, unit: str = "B") -> str:
@@ -45,6 +46,13 @@ class Progress:
         self.quiet = quiet
         self.stage_seconds = 0.0
         """Of the stages that have finished."""
+        self._compiled_at: float | None = None
+
+    def note_compiling(self) -> None:
+        """A kernel is being compiled, here or in a worker, so the rate says nothing for a while."""
+        if self._compiled_at is None:
+            self.say("compiling kernels for this machine: only a first run does this")
+        self._compiled_at = time.monotonic()
 
     def say(self, text: str) -> None:
         if not self.quiet:
@@ -67,6 +75,9 @@ class Progress:
         def status(done: float) -> str:
             nonlocal first, latest
             now = time.monotonic()
+            if self._compiled_at is not None and now - self._compiled_at < _COMPILE_SECONDS:
+                first = latest = now, done
+                return "compiling"
             if done != latest[1]:
                 latest = now, done
                 first = first if first[1] else latest

@@ -45,15 +45,15 @@ def corpus(tmp_path_factory):
 
 
 @pytest.fixture
-def train(spark, tmp_path):
-    """`bpe_spark.train` on the shared session, quietly, into a new folder unless one is given."""
+def train(tmp_path):
+    """`bpe_spark.train` quietly, into a new folder unless one is given."""
     import bpe_spark
 
     outputs = (tmp_path / f"tokenizer-{index}" for index in range(1000))
 
     def run(inputs=None, **options):
         defaults = {"output": next(outputs), "vocab_size": 1000, "quiet": True}
-        return bpe_spark.train(inputs, spark=spark, **defaults | options)
+        return bpe_spark.train(inputs, **defaults | options)
 
     return run
 

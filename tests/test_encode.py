@@ -11,14 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from bpe_spark.formats.tokens import parquet, writers
-from bpe_spark.pipeline.encoding import shuffle
 from corpora import mixed_text
 from test_encoder import BERT, expected, hub, small, wide
 
 import bpe_spark
 from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.cli import main
+from bpe_spark.commands.encode import parquet, shuffle, writers
 from bpe_spark.commands.encode.writers import ShardFormat, encoded_batch
 from bpe_spark.engine.cluster import Cluster
 from bpe_spark.storage.files import Storage
@@ -195,6 +194,9 @@ def test_a_rerun_does_only_the_missing_shards(encode, corpus, out):
     assert encode(corpus, format="megatron", shard_mb=0.03) == manifest and stamps(out) == times
     (out / "part-00001.idx").unlink()
     (out / "part-00003.bin").write_bytes(b"cut short")
+    with pytest.raises(BpeSparkError, match=r"part-00003\.bin has changed since"):
+        encode(corpus, format="megatron", shard_mb=0.03)
+    (out / "part-00003.bin").unlink()
     assert encode(corpus, format="megatron", shard_mb=0.03, partitions=2) == manifest
     redone = {name[:10] for name, _ in stamps(out).items() - times.items()}
     assert contents(out) == before and redone == {"part-00001", "part-00003"}
@@ -260,12 +262,12 @@ def test_a_dataframe_to_shards(spark, encode, out, ids):
 @pytest.mark.parametrize(
     "options, cause",
     [
-        ({"eos": "</s>"}, "--eos '</s>' is not in the tokenizer's vocabulary"),
-        ({"format": "nanogpt", "spec": wide}, "nanogpt holds ids up to 65,535"),
+        ({"eos": "</s>"}, "`eos` '</s>' is not in the tokenizer's vocabulary"),
+        ({"format": "nanogpt", "eos": "a", "spec": wide}, "nanogpt holds ids up to 65,535"),
         ({"format": "megatron", "keep_columns": ["id"]}, "holds only ids"),
         ({"keep_columns": ["id"]}, "plain text, which has no column 'id'"),
-        ({"format": "npy"}, "--format must be one of"),
-        ({"shuffle": True}, "--shuffle must be a seed"),
+        ({"format": "npy"}, "`format` must be one of"),
+        ({"shuffle": True}, "`shuffle` must be a seed"),
         ({"output": None}, "only a DataFrame"),
     ],
 )

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
-from bpe_spark.errors import BpeSparkError, respelling
+from bpe_spark.errors import respelled
 from bpe_spark.settings.option import declared_in, with_keywords
 
 _Keywords = ParamSpec("_Keywords")
@@ -22,15 +22,9 @@ def python_call(
     respell = partial(with_keywords, request_type)
 
     def call(*arguments: Any, **keywords: Any) -> _Result:
-        earlier = respelling.set(respell)
-        try:
-            signature.bind(*arguments, **keywords)
+        signature.bind(*arguments, **keywords)
+        with respelled(respell):
             return run(request_type.of(*arguments, **keywords))  # type: ignore[attr-defined]
-        except BpeSparkError as error:
-            error.args = (respell(str(error)),)
-            raise
-        finally:
-            respelling.reset(earlier)
 
     signature = _signature(request_type, inspect.signature(run).return_annotation)
     call.__signature__ = signature  # type: ignore[attr-defined]

@@ -1,13 +1,13 @@
 """A folder of word counts: Parquet that any tool reads, and a record of how it was made."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import NamedTuple
 
 from bpe_spark.settings.text import TextOptions
-from bpe_spark.storage.checkpoints import listed, located
+from bpe_spark.storage.checkpoints import located
 from bpe_spark.storage.files import Storage
+from bpe_spark.storage.output import ResultKind
 from bpe_spark.storage.records import Json, RecordFormat
 from bpe_spark.storage.shards import Shard
 from bpe_spark.text.splitter import SplitSettings
@@ -15,7 +15,12 @@ from bpe_spark.text.splitter import SplitSettings
 # Spark, pandas and pyarrow pass over names that start with an underscore.
 RECORD = RecordFormat("_counts.json", "bpe-spark word counts", 1)
 WORK_FOLDER = "_work"
-_PART = re.compile(r"words-\d{5,}\.parquet")
+COUNTS = ResultKind(
+    "table of counts",
+    RECORD,
+    lambda record: {file["location"]: file["nbytes"] for file in record.get("files", [])},
+    is_part=lambda name: not name.startswith((".", "_")),
+)
 
 
 class StoredCounts(NamedTuple):
@@ -29,7 +34,7 @@ class StoredCounts(NamedTuple):
 
 
 def read_counts(storage: Storage, folder: str) -> StoredCounts | None:
-    """None if `folder` is not one that `write_counts` finished."""
+    """None if `folder` is not one that `count` finished."""
     record = RECORD.read(storage, folder)
     if not record or not record["finished"]:
         return None
@@ -39,21 +44,7 @@ def read_counts(storage: Storage, folder: str) -> StoredCounts | None:
     return StoredCounts(folder, shards, record["scale"], text, SplitSettings(**split), record)
 
 
-def write_counts(
-    storage: Storage,
-    folder: str,
-    shards: Sequence[Shard],
-    text: TextOptions,
-    split: SplitSettings,
-    facts: Json,
-) -> None:
-    """Put `shards` in `folder`, in place of any earlier counts."""
-    RECORD.write(storage, folder, {"finished": False, "key": facts["key"]})
-    for name in filter(_PART.fullmatch, storage.listing(folder)):
-        storage.delete(f"{folder}/{name}")
-    placed = []
-    for index, shard in enumerate(shards):
-        placed.append(shard._replace(location=f"{folder}/words-{index:05d}.parquet"))
-        storage.copy(shard.location, placed[-1].location)
-    settings = {"text": asdict(text), "split": asdict(split)}
-    RECORD.write(storage, folder, {"finished": True, **facts, **settings, "files": listed(placed)})
+def counts_record(shards: Mapping[str, Shard], text: TextOptions, split: SplitSettings) -> Json:
+    """What `read_counts` needs, for shards by their names in the folder."""
+    files = [shard._replace(location=name)._asdict() for name, shard in shards.items()]
+    return {"finished": True, "text": asdict(text), "split": asdict(split), "files": files}

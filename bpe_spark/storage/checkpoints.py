@@ -1,6 +1,6 @@
 """The finished stages of a run. A stage counts once the manifest names it, and not before."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from bpe_spark.errors import DamagedFileError
@@ -17,20 +17,27 @@ class Stage(NamedTuple):
 
 
 class Checkpoints:
-    """The stages in `workspace` that were made under `key`, and whose files are all there."""
+    """The stages in `workspace` whose key is of this run, and whose files are all there.
 
-    def __init__(self, workspace: Workspace, key: str) -> None:
+    They are stored under `key`. `is_this_run` tells whether a stored key means the same.
+    """
+
+    def __init__(
+        self, workspace: Workspace, key: str, is_this_run: Callable[[str], bool] | None = None
+    ) -> None:
         self.workspace, self._key = workspace, key
         self._stages: dict[str, Stage] = {}
         self.damage: list[str] = []
         """Why stages that had finished are not here."""
         try:
-            manifest = MANIFEST.read(workspace.storage, workspace.folder)
+            manifest = MANIFEST.read(workspace.storage, workspace.folder) or {}
         except DamagedFileError as error:
-            manifest = None
+            manifest = {}
             self.damage.append(f"{error} Every stage is done again.")
-        self.stale = manifest is not None and manifest["key"] != key
+        self.stale = bool(manifest) and not (is_this_run or key.__eq__)(manifest["key"])
         """Whether the folder holds the checkpoints of other inputs or settings."""
+        self.in_progress = bool(manifest.get("in_progress"))
+        """Whether they are of a run that stopped, as against one that finished and kept them."""
         if manifest and not self.stale:
             sizes = workspace.storage.listing(workspace.folder)
             for name, stage in manifest["stages"].items():
@@ -59,13 +66,23 @@ class Checkpoints:
             self._save()
             self.workspace.delete({shard.location for shard in stage.shards} - self._locations)
 
-    def drop_damaged(self, error: DamagedFileError) -> bool:
-        """Drop the stage that holds the file which `error` names, and say if there was one."""
+    def forget(self) -> None:
+        """Start afresh. The files go at the next `sweep`."""
+        self._stages.clear()
+        self._save()
+
+    def drop_holder_of(self, location: str) -> bool:
+        """Drop the stage that holds a file, and say if there was one."""
         for name, stage in self._stages.items():
-            if any(shard.location in str(error) for shard in stage.shards):
+            if any(shard.location == location for shard in stage.shards):
                 self.drop(name)
                 return True
         return False
+
+    def keep(self) -> None:
+        """Leave them for a later run, now that this one has finished."""
+        self._save(in_progress=False)
+        self.sweep()
 
     def sweep(self) -> None:
         """Remove the files that no stage holds: those of other runs, and of failed tasks."""
@@ -75,14 +92,27 @@ class Checkpoints:
     def _locations(self) -> set[str]:
         return {shard.location for stage in self._stages.values() for shard in stage.shards}
 
-    def _save(self) -> None:
+    def _save(self, in_progress: bool = True) -> None:
         self.workspace.check_owner()
         stages = {
             name: {"facts": stage.facts, "files": listed(stage.shards)}
             for name, stage in self._stages.items()
         }
-        content = {"key": self._key, "stages": stages}
+        content = {"key": self._key, "in_progress": in_progress, "stages": stages}
         MANIFEST.write(self.workspace.storage, self.workspace.folder, content)
+
+
+def remove_checkpoints(workspace: Workspace) -> None:
+    workspace.check_owner()
+    workspace.storage.delete(f"{workspace.folder}/{MANIFEST.file}")
+    workspace.sweep()
+
+
+def remove_unrecorded(workspace: Workspace, keep: Iterable[str] = ()) -> None:
+    """Remove the files of stages that did not finish, whichever run the others are of."""
+    stages = MANIFEST.read_if_intact(workspace.storage, workspace.folder).get("stages", {})
+    names = (file["location"] for stage in stages.values() for file in stage["files"])
+    workspace.sweep({f"{workspace.folder}/{name}" for name in names}.union(keep))
 
 
 def listed(shards: Sequence[Shard]) -> list[Json]:

@@ -258,6 +258,11 @@ class Output:
             self._workspace.check_owner()
 
 
+def for_save(message: str) -> str:
+    """One of these messages, for a `save` method, which takes a folder and `overwrite`."""
+    return message.replace("--overwrite", "overwrite=True").replace("--output", "folder")
+
+
 def _inside(files: Mapping[str, _Value]) -> dict[str, _Value]:
     """A folder may come from anywhere, and its record must not point out of it."""
     return {

@@ -126,6 +126,6 @@ def _locked(folder: Path) -> Iterator[None]:
         finally:
             with suppress(OSError):
                 (folder / _LOCK).unlink()
-    with suppress(OSError):  # Each goes only if it is empty.
-        for made in (folder, *new_parents):
-            made.rmdir()
+                lock.close()  # NFS keeps a file that is open under another name.
+                for made in (folder, *new_parents):
+                    made.rmdir()  # It goes only if it is empty.

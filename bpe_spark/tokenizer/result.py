@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 
+from bpe_spark.errors import respelled
 from bpe_spark.storage.files import Storage
-from bpe_spark.storage.output import Output, ResultKind
+from bpe_spark.storage.output import Output, ResultKind, for_save
 from bpe_spark.storage.records import RecordFormat
 
 RUN = RecordFormat("run.json", "bpe-spark run", 1)
@@ -25,4 +26,5 @@ def save_files(
     names = [*files, *contradicting]
     output = Output(storage, folder, TOKENIZER, names=names, overwrite=overwrite)
     others = [name for name in output.present if "/" in name and name not in files]
-    output.publish(files, kept=[*others, RUN.file])
+    with respelled(for_save):
+        output.publish(files, kept=[*others, RUN.file])

@@ -4,64 +4,46 @@ import time
 from functools import partial
 
 from bpe_spark.commands.calls import python_call
-from bpe_spark.commands.job import Job, Request, open_job
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.commands.job import Job, despite_damage, open_job
+from bpe_spark.commands.working import move_into_place, versions
 from bpe_spark.progress import duration
 from bpe_spark.settings.requests import CountRequest
-from bpe_spark.stages.counts import RECORD, WORK_FOLDER, write_counts
+from bpe_spark.stages.counts import COUNTS, WORK_FOLDER, counts_record
 from bpe_spark.stages.word_table import summed_table
-from bpe_spark.storage.records import Json
+from bpe_spark.storage.checkpoints import remove_checkpoints
+from bpe_spark.storage.output import Output, Staged
 
 
 def run(request: CountRequest) -> str:
     """Count words into Parquet in `output`, for `train(counts=output)`. Returns that folder."""
     started = time.monotonic()
-    with open_job(request, WORK_FOLDER, partial(_check_output, request)) as job:
-        run = job.run
-        storage, progress = run.cluster.workspace.storage, run.cluster.progress
-        earlier, sizes = _earlier(job), storage.listing(job.output)
-        whole = all(sizes.get(f["location"]) == f["nbytes"] for f in earlier.get("files", []))
-        if (
-            earlier.get("key") == job.key
-            and earlier["finished"]
-            and whole
-            and not request.overwrite
-        ):
-            progress.say(f"{job.output} already holds these counts: nothing to do")
+    with open_job(request, WORK_FOLDER) as job:
+        output, progress = job.output(COUNTS), job.cluster.progress
+        is_same = not request.overwrite and job.made(output)
+        if is_same and output.present == output.recorded:
+            progress.say(f"{output.folder} already holds these counts: nothing to do")
         else:
-            table = job.despite_damage(
-                lambda: summed_table(run.cluster, run.words(job.model.split))
-            )
-            facts = {"key": job.key, "scale": table.scale, "words": table.rows}
-            facts |= {"sources": table.sources, **job.record}
-            run.cluster.workspace.check_owner()
-            write_counts(storage, job.output, table.shards, job.text, job.model.split, facts)
+            output.check(replaces_own=is_same)
+            words = _count(job, output)
             elapsed = duration(time.monotonic() - started)
-            progress.say(f"counted {table.rows:,} distinct words in {elapsed}: {job.output}")
-        run.checkpoints.drop("words")
-        return job.output
+            progress.say(f"counted {words:,} distinct words in {elapsed}: {output.folder}")
+        remove_checkpoints(job.cluster.workspace)
+        return output.folder
 
 
 count = python_call("count", CountRequest, run)
 
 
-def _earlier(job: Job) -> Json:
-    return RECORD.read_if_intact(job.run.cluster.workspace.storage, job.output)
-
-
-def _check_output(request: Request, job: Job) -> None:
-    earlier = _earlier(job)
-    if any(source.stored and source.stored.folder == job.output for source in job.run.sources):
-        raise BpeSparkError("--output is one of the --counts. Use another folder.")
-    if earlier.get("finished") and earlier["key"] != job.key and not request.overwrite:
-        raise BpeSparkError(
-            f"{job.output} already holds other counts. "
-            "Pass --overwrite to replace them, or use another --output."
-        )
-    for name in job.run.cluster.workspace.storage.listing(job.output):
-        ours = name.startswith("words-") and (earlier or request.overwrite)
-        if name[0] not in "._" and not ours:
-            raise BpeSparkError(
-                f"{job.output} holds {name}, which other tools would read as part of the counts. "
-                "Use an empty folder."
-            )
+def _count(job: Job, output: Output) -> int:
+    """Returns how many distinct words there are."""
+    run, split = job.start(), job.model.split
+    table = despite_damage(run, lambda: summed_table(job.cluster, run.words(split)))
+    shards = {f"words-{index:05d}.parquet": shard for index, shard in enumerate(table.shards)}
+    facts = {"key": job.identity.key, "scale": table.scale, "words": table.rows}
+    facts |= {"sources": table.sources, **job.identity.description, "versions": versions()}
+    output.publish(
+        {name: Staged(shard.location, shard.nbytes) for name, shard in shards.items()},
+        facts | counts_record(shards, job.text, split),
+        move=partial(move_into_place, job.cluster),
+    )
+    return table.rows

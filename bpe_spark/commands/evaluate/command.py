@@ -1,9 +1,7 @@
 """The `evaluate` command: encode held-out text with several tokenizers, and compare them."""
 
 import os
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,16 +10,15 @@ import numpy as np
 from bpe_spark.commands.calls import python_call
 from bpe_spark.commands.evaluate.measuring import Codec, Measures, measure
 from bpe_spark.commands.evaluate.metrics import Candidate, overlaps, summarise
-from bpe_spark.commands.evaluate.result import RECORD, REPORT, Evaluation
+from bpe_spark.commands.evaluate.result import RECORD, REPORT, Evaluation, evaluation_folder
 from bpe_spark.commands.evaluate.words import character_kinds
+from bpe_spark.commands.working import input_files, output_folder, working
 from bpe_spark.corpus.documents import Tally
-from bpe_spark.engine.budget import Budget
 from bpe_spark.engine.cluster import Cluster, Task
 from bpe_spark.engine.engine import open_engine
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.jit import Array
 from bpe_spark.kernels.words import Words
-from bpe_spark.progress import Progress
 from bpe_spark.settings.mixture import Mixture
 from bpe_spark.settings.requests import EvaluateRequest
 from bpe_spark.stages.reading import Share, map_sources, report_skipped
@@ -32,16 +29,15 @@ from bpe_spark.stages.sources import (
     paths_in,
     require_input,
     session_of,
-    spooled,
 )
-from bpe_spark.storage.files import Storage, absolute
+from bpe_spark.storage.output import Output
 from bpe_spark.storage.records import Json, fingerprint
 from bpe_spark.storage.shards import Shard
-from bpe_spark.storage.workspace import Workspace, claim
 from bpe_spark.text.counting import sampled
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.version import __version__
 
+_WORK_FOLDER = "_evaluating"
 _MOST_CACHE_BYTES = 128 << 20
 
 
@@ -51,40 +47,41 @@ def run(request: EvaluateRequest) -> Evaluation:
     `tokenizers` is a `Tokenizer`, a path or a Hugging Face name, or a list or dict of those. The
     JSON and the report are written to `output`, which a cluster also needs for its scratch files.
     """
-    read, resources, sample, seed = request.read, request.resources, request.sample, request.seed
-    inputs, output, tokenizers = request.inputs, request.output, request.tokenizers
-    mixture, progress = Mixture(sample=sample, seed=seed), Progress(resources.quiet)
-    budget, folder = Budget.of(resources.memory_bytes), None if output is None else absolute(output)
-    given, wanted = list(dict(named(inputs, read.text_column)).items()), _named(tokenizers)
+    folder, mixture = output_folder(request), Mixture(sample=request.sample, seed=request.seed)
+    given = list(dict(named(request.inputs, request.text_column)).items())
+    wanted = _by_name(request.tokenizers)
     require_input(given)
-    with open_engine(request.spark or session_of(given), resources.master) as engine:
+    with open_engine(request.spark or session_of(given), request.master) as engine:
         storage = engine.storage(folder, *wanted.values(), *paths_in(given))
         ours = [folder] if folder else []
-        sources = [open_source(name, each, read, storage, ours) for name, each in given]
+        sources = [open_source(name, each, request.read, storage, ours) for name, each in given]
         loaded = {
             name: each if isinstance(each, Tokenizer) else Tokenizer.load(each, storage=storage)
             for name, each in wanted.items()
         }
         key = _key(sources, loaded, mixture)
-        if folder and not request.overwrite:
-            _check_output(storage, folder, key)
-        memory = min(budget.tables // (2 * len(loaded)), _MOST_CACHE_BYTES)
-        candidates = [Candidate(name, each, memory) for name, each in loaded.items()]
-        with _scratch(storage, folder) as workspace, spooled(sources, workspace) as sources:
-            cluster = Cluster(engine, workspace, budget, progress, resources.partitions)
-            figures = _figures(cluster, sources, candidates, mixture)
+        with working(request, engine, storage, _WORK_FOLDER, sources) as (cluster, sources):
+            output = _checked_output(cluster, sources, key, request.overwrite)
+            memory = min(cluster.budget.tables // (2 * len(loaded)), _MOST_CACHE_BYTES)
+            candidates = [Candidate(name, each, memory) for name, each in loaded.items()]
+            try:
+                figures = _figures(cluster, sources, candidates, mixture)
+            finally:
+                cluster.workspace.sweep()
             head = {"key": key, "versions": {"bpe-spark": __version__}}
-            evaluation = Evaluation(head | {"sample": sample, "seed": seed} | figures)
+            evaluation = Evaluation(
+                head | {"sample": mixture.sample, "seed": mixture.seed} | figures
+            )
             if folder:
-                evaluation.save(folder, storage=storage)
-                progress.say(f"wrote {folder}/{REPORT} and {RECORD.file}")
+                evaluation.publish(output)
+                cluster.progress.say(f"wrote {folder}/{REPORT} and {RECORD.file}")
     return evaluation
 
 
 evaluate = python_call("evaluate", EvaluateRequest, run)
 
 
-def _named(tokenizers: Any) -> dict[str, Any]:
+def _by_name(tokenizers: Any) -> dict[str, Any]:
     if isinstance(tokenizers, str | os.PathLike | Tokenizer):
         tokenizers = [tokenizers]
     if not isinstance(tokenizers, Mapping | list | tuple) or not tokenizers:
@@ -113,31 +110,20 @@ def _key(
     return fingerprint([identities, specs, mixture.sample, mixture.seed])
 
 
-def _check_output(storage: Storage, folder: str, key: str | None) -> None:
-    if key and RECORD.read_if_intact(storage, folder).get("key") == key:
-        return
-    for name in (REPORT, RECORD.file):
-        if storage.size(f"{folder}/{name}") is not None:
-            raise BpeSparkError(
-                f"{folder} already holds another {name}. "
-                "Pass --overwrite to replace it, or use another --output."
-            )
-
-
-@contextmanager
-def _scratch(storage: Storage, output: str | None) -> Iterator[Workspace]:
-    with tempfile.TemporaryDirectory(prefix="bpe-spark-") as local:
-        folder = f"{output}/_evaluating" if output else local
-        ours = False
-        try:
-            with claim(storage, folder) as workspace:
-                try:
-                    yield workspace
-                finally:
-                    ours = workspace.is_ours()
-        finally:
-            if ours:
-                storage.delete_folder(folder)
+def _checked_output(
+    cluster: Cluster, sources: Sequence[Source], key: str | None, overwrite: bool
+) -> Output:
+    workspace = cluster.workspace
+    output = evaluation_folder(
+        workspace.storage,
+        workspace.output,
+        overwrite=overwrite,
+        progress=cluster.progress,
+        workspace=workspace,
+    )
+    output.protect(input_files(sources))
+    output.check(replaces_own=bool(key) and output.record.get("key") == key)
+    return output
 
 
 def _figures(

@@ -1,13 +1,17 @@
 """A finished evaluation, as a table, as JSON and as a page."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from bpe_spark.commands.evaluate.tables import as_text
+from bpe_spark.errors import respelled
 from bpe_spark.storage.files import Location, Storage, absolute
-from bpe_spark.storage.records import Json, RecordFormat
+from bpe_spark.storage.output import Output, ResultKind, for_save
+from bpe_spark.storage.records import Json, RecordFormat, checksum
 
 RECORD = RecordFormat("evaluation.json", "bpe-spark evaluation", 1)
 REPORT = "report.html"
+EVALUATION = ResultKind("evaluation", RECORD, lambda record: record.get("files", {}))
 
 
 @dataclass(frozen=True)
@@ -31,9 +35,21 @@ class Evaluation:
 
         return render(self.record)
 
-    def save(self, folder: Location, *, storage: Storage | None = None) -> None:
-        """Write `evaluation.json` and `report.html`."""
-        storage, folder = storage or Storage(), absolute(folder)
+    def save(
+        self, folder: Location, *, overwrite: bool = False, storage: Storage | None = None
+    ) -> None:
+        """Write `evaluation.json` and `report.html`, in place of any that nobody has changed."""
+        output = evaluation_folder(storage or Storage(), absolute(folder), overwrite=overwrite)
+        with respelled(for_save):
+            self.publish(output)
+
+    def publish(self, output: Output) -> None:
         page = self.html().encode(errors="replace")  # A file's name need not be UTF-8.
-        RECORD.write(storage, folder, self.record)
-        storage.write(f"{folder}/{REPORT}", page)
+        output.publish({REPORT: page}, self.record | {"files": {REPORT: checksum(page)}})
+
+
+def evaluation_folder(storage: Storage, folder: str, **settings: Any) -> Output:
+    output = Output(storage, folder, EVALUATION, names=[REPORT], **settings)
+    if output.record and "files" not in output.record:  # 0.1.0 kept no checksum of its report.
+        output.adopt(REPORT)
+    return output
