@@ -1,4 +1,4 @@
-"""The two kinds of pointer: a bare address, or one that checks each access against its array."""
+"""The machine code of pointers, which under the switch checks each access against its array."""
 
 import operator
 from typing import Any
@@ -10,15 +10,12 @@ from numba.extending import lower_builtin, models, register_model
 from bpe_spark.kernels.compiling import CHECK_BOUNDS
 
 
-class CheckedPointer(types.CPointer):
-    """Typed like any pointer. It also carries the first and the end address of its array."""
+class PointerType(types.CPointer):
+    """An address. When bounds are checked, also the first and the end address of its array."""
 
     def __init__(self, dtype: Any) -> None:
         super().__init__(dtype)
-        self.name: str = f"checked {dtype}*"
-
-
-PointerType: Any = CheckedPointer if CHECK_BOUNDS else types.CPointer
+        self.name: str = f"pointer to {dtype}"
 
 
 def emit_pointer(context: Any, builder: Any, kind: Any, first: Any, size: Any, at: Any) -> Any:
@@ -52,19 +49,25 @@ def emit_address(context: Any, builder: Any, pointer: Any, index: Any, value_typ
     return address
 
 
-if CHECK_BOUNDS:
+class _CheckedModel(models.StructModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        bare = types.CPointer(kind.dtype)
+        super().__init__(manager, kind, [("address", bare), ("first", bare), ("end", bare)])
 
-    @register_model(CheckedPointer)
-    class _Model(models.StructModel):
-        def __init__(self, manager: Any, kind: Any) -> None:
-            bare = types.CPointer(kind.dtype)
-            super().__init__(manager, kind, [("address", bare), ("first", bare), ("end", bare)])
 
-    @lower_builtin(operator.getitem, CheckedPointer, types.Integer)
-    def _load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        element = context.get_data_type(signature.args[0].dtype)
-        return builder.load(emit_address(context, builder, args[0], args[1], element))
+register_model(PointerType)(_CheckedModel if CHECK_BOUNDS else models.PointerModel)
 
-    @lower_builtin(operator.setitem, CheckedPointer, types.Integer, types.Any)
-    def _store(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], emit_address(context, builder, args[0], args[1], args[2].type))
+
+@lower_builtin(operator.getitem, PointerType, types.Integer)
+def _load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """A record is not copied, so its fields can be assigned."""
+    element = signature.args[0].dtype
+    address = emit_address(context, builder, args[0], args[1], context.get_data_type(element))
+    return context.unpack_value(builder, element, address)
+
+
+@lower_builtin(operator.setitem, PointerType, types.Integer, types.Any)
+def _store(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    element = signature.args[0].dtype
+    address = emit_address(context, builder, args[0], args[1], context.get_data_type(element))
+    context.pack_value(builder, element, args[2], address)

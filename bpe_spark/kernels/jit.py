@@ -191,3 +191,28 @@ def common_prefix(_: Any, left: Any, left_at: Any, right: Any, right_at: Any) ->
         return builder.zext(first, ir.IntType(64))
 
     return types.int64(left, types.int64, right, types.int64), emit
+
+
+@_operation
+def greatest32(_: Any, start: Any, index: Any, size: Any) -> Any:
+    """Of the first `size` of 32 uint32 from `start[index]` on, the greatest << 5 | 31 - its place.
+
+    All 32 are read, and each is under 2 ** 27. Of equals the first counts.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(cgutils.int32_t, 32)
+        values = builder.load(emit_address(context, builder, args[0], args[1], vector), align=4)
+        keys = builder.or_(builder.shl(values, vector([5] * 32)), vector([*range(31, -1, -1)]))
+        limit = builder.trunc(args[2], cgutils.int32_t)
+        one = builder.insert_element(vector(ir.Undefined), limit, cgutils.int32_t(0))
+        limits = builder.shuffle_vector(one, one, vector(None))
+        wanted = builder.icmp_signed("<", vector([*range(32)]), limits)
+        kind = ir.FunctionType(cgutils.int32_t, [vector])
+        name = "llvm.vector.reduce.umax.v32i32"
+        reduce = cgutils.get_or_insert_function(builder.module, kind, name)
+        return builder.zext(
+            builder.call(reduce, [builder.select(wanted, keys, vector(None))]), _WORD
+        )
+
+    return types.int64(start, types.int64, types.int64), emit
