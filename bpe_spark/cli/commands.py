@@ -9,15 +9,15 @@ from typing import Any
 import click
 
 from bpe_spark.cli.options import CONFIG, INPUTS, as_parameter, given
+from bpe_spark.settings.evaluating import EvaluateRequest
 from bpe_spark.settings.option import declared_in
 from bpe_spark.settings.requests import (
     CountRequest,
-    EncodeRequest,
     EstimateRequest,
-    EvaluateRequest,
     Request,
     TrainRequest,
 )
+from bpe_spark.settings.shard_requests import EncodeRequest
 
 
 def _command(

@@ -10,8 +10,7 @@ from os import PathLike
 from typing import Annotated, Any, Self, TypeVar
 
 from bpe_spark.settings.checks import require, require_whole
-from bpe_spark.settings.encoding import EncodeOptions
-from bpe_spark.settings.mixture import Mixture, Sampling
+from bpe_spark.settings.mixture import Mixture
 from bpe_spark.settings.option import Option
 from bpe_spark.settings.reading import ReadOptions
 from bpe_spark.settings.resources import Resources
@@ -122,30 +121,3 @@ class EstimateRequest(TrainRequest):
         require_whole("cores", self.cores, 1)
         require_whole("executors", self.executors, 1)
         super().__post_init__()
-
-
-@dataclass(frozen=True, kw_only=True)
-class EncodeRequest(CorpusRequest, EncodeOptions):
-    """Encode files, folders or globs into shards of ids. The same command resumes it."""
-
-    tokenizer: Annotated[
-        Any, Option("A tokenizer.json, its folder, or a Hugging Face name.", "PATH|NAME")
-    ]
-
-
-@dataclass(frozen=True, kw_only=True)
-class EvaluateRequest(CorpusRequest, Sampling):
-    """Compare tokenizers on held-out text, with a table and a report for each INPUT.
-
-    Without --output, the report goes to a new ./evaluation folder.
-    """
-
-    tokenizers: Annotated[
-        Any,
-        Option(
-            "A tokenizer to measure: a path or a Hugging Face name.",
-            "TOKENIZER",
-            flags="--tokenizer -t",
-            repeats=True,
-        ),
-    ]

@@ -27,7 +27,7 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.progress import Progress, counted, duration
 from bpe_spark.settings.encoding import EncodeOptions
 from bpe_spark.settings.reading import ReadOptions
-from bpe_spark.settings.requests import EncodeRequest
+from bpe_spark.settings.shard_requests import EncodeRequest
 from bpe_spark.stages.reading import report_skipped
 from bpe_spark.stages.sources import (
     Source,

@@ -19,8 +19,8 @@ from bpe_spark.engine.engine import open_engine
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.jit import Array
 from bpe_spark.kernels.words import Words
+from bpe_spark.settings.evaluating import EvaluateRequest
 from bpe_spark.settings.mixture import Mixture
-from bpe_spark.settings.requests import EvaluateRequest
 from bpe_spark.stages.reading import Share, map_sources, report_skipped
 from bpe_spark.stages.sources import (
     Source,
