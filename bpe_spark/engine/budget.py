@@ -24,6 +24,11 @@ class Budget(NamedTuple):
         free = memory - _IMPORTS
         return cls(free - _IN_FLIGHT, min(free // BYTES_PER_SYMBOL, 1 << 29))
 
+    @property
+    def memory(self) -> int:
+        """The bytes of the whole process."""
+        return self.tables + _IMPORTS + _IN_FLIGHT
+
 
 def give_back() -> None:
     """Return freed memory to the system. Allocators keep it, and the next step's comes on top."""
