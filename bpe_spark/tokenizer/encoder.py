@@ -2,26 +2,22 @@
 
 from collections.abc import Mapping
 from copy import copy
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from bpe_spark.bpe.merging import Merger
-from bpe_spark.bpe.pairs import id_type
-from bpe_spark.bpe.word_cache import WordCache
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.kernels.jit import Array, int64, kernel, pointer
+from bpe_spark.kernels.jit import Array, kernel
 from bpe_spark.kernels.words import from_strings
 from bpe_spark.storage.records import Json
 from bpe_spark.text.specials import SpecialTokens
 from bpe_spark.text.splitter import Splitter
 from bpe_spark.tokenizer.byte_level import ByteLevelBpe, NotByteLevel
+from bpe_spark.tokenizer.encoding.segmenter import USUAL_MEMORY, Segmenter, id_dtype
+from bpe_spark.tokenizer.encoding.tables import UnsupportedModel
+from bpe_spark.tokenizer.encoding.word_cache import NO_TOKEN
 from bpe_spark.tokenizer.libraries import LibraryEncoder, limit_threads
-
-_NO_TOKEN = -1
-_MOST_LINE_BYTES = 96 << 20  # Beyond this, finding a line costs more than its hits save.
+from bpe_spark.tokenizer.tokenizer_json import token_ids
 
 
 class Encoder:
@@ -37,7 +33,7 @@ class Encoder:
         self,
         spec: Json,
         *,
-        memory: int = 64 << 20,
+        memory: int = USUAL_MEMORY,
         threads: int | None = 1,
         bos: str | None = None,
         eos: str | None = None,
@@ -46,16 +42,15 @@ class Encoder:
         self.threads = threads
         self._engine: _Kernels | LibraryEncoder
         try:
-            model = ByteLevelBpe.parse(spec).for_encoding(split_special_tokens)
-            self._engine, vocab = _Kernels(model, memory), model.vocab | model.added
-            self.engine = "bpe-spark's kernels, since it is byte-level BPE"
-        except NotByteLevel as reason:
+            self._engine = _Kernels(spec, memory, split_special_tokens)
+            self.engine, vocab = "bpe-spark's kernels", token_ids(spec)
+        except (NotByteLevel, UnsupportedModel) as reason:
             self._engine = LibraryEncoder(spec, split_special_tokens)
             vocab = self._engine.vocab()
             self.engine = f"{self._engine.name}, because {reason}"
         self.vocab_size: int = max(vocab.values(), default=0) + 1
         """One more than the highest id."""
-        self.dtype = np.promote_types(id_type(self.vocab_size), np.uint16)
+        self.dtype = id_dtype(self.vocab_size)
         self.bos_id, self.eos_id = _id_of("bos", bos, vocab, spec), _id_of("eos", eos, vocab, spec)
         unknown = spec["model"].get("unk_token")
         self.unknown_id: int | None = vocab.get(unknown, spec["model"].get("unk_id"))
@@ -71,7 +66,7 @@ class Encoder:
         if documents.null_count:
             documents = documents.fill_null("")
         followers = self._specials.cut(*from_strings(documents)).followers
-        return np.diff(np.flatnonzero(followers == _NO_TOKEN), prepend=-1) - 1
+        return np.diff(np.flatnonzero(followers == NO_TOKEN), prepend=-1) - 1
 
     def with_threads(self, threads: int) -> "Encoder":
         """A copy for tasks, which leaves the library's threads in this process as they are."""
@@ -85,14 +80,13 @@ class Encoder:
             return np.empty(0, self.dtype), np.zeros(1, np.uint32)
         if documents.null_count:
             documents = documents.fill_null("")
-        if self.threads and isinstance(self._engine, LibraryEncoder):
+        bos, eos = (NO_TOKEN if id_ is None else id_ for id_ in (self.bos_id, self.eos_id))
+        if isinstance(self._engine, _Kernels):
+            return self._engine.encode(documents, bos, eos)
+        if self.threads:
             limit_threads(self.threads)
-        ids, offsets, followers = self._engine.encode(documents)
-        ids = ids.astype(self.dtype, copy=False)
-        bos, eos = (_NO_TOKEN if id_ is None else id_ for id_ in (self.bos_id, self.eos_id))
-        if bos == eos == _NO_TOKEN and len(followers) == len(documents):
-            return ids, offsets
-        return _with_special_tokens(ids, offsets, followers, len(documents), bos, eos)
+        ids, offsets = self._engine.encode(documents)[:2]
+        return _surrounded(ids.astype(self.dtype), offsets, bos, eos)
 
 
 def _id_of(role: str, token: str | None, vocab: Mapping[str, int], spec: Json) -> int | None:
@@ -105,50 +99,40 @@ def _id_of(role: str, token: str | None, vocab: Mapping[str, int], spec: Json) -
 
 
 class _Kernels:
-    """Training's scanner and merger, with a cache of what each word became."""
+    """Training's splitter, and the model's own kernels behind a cache of words."""
 
-    def __init__(self, model: ByteLevelBpe, memory: int) -> None:
-        self._splitter, self._memory = Splitter(model.split), memory
-        self._special_ids = np.array([*model.special_ids, _NO_TOKEN])
-        self._merges = model.compiled()
-        self._whole = model._replace(special_ids=[]).unreachable() if model.ignore_merges else {}
+    def __init__(self, spec: Json, memory: int, split_special_tokens: bool) -> None:
+        split = ByteLevelBpe.parse(spec).for_encoding(split_special_tokens).split
+        self.segmenter, self._splitter = Segmenter(spec, split, memory), Splitter(split)
+        vocab = token_ids(spec)
+        self._added_ids = np.array([vocab[token] for token in split.special_tokens], np.int64)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_cache"}
-
-    @cached_property
-    def _cache(self) -> WordCache:
-        lines = min(self._memory // 2, _MOST_LINE_BYTES)
-        return WordCache(Merger(self._merges, self._memory - lines, whole=self._whole), lines)
-
-    def encode(self, documents: pa.StringArray) -> tuple[Array, Array, Array]:
-        """The ids and offsets of the text between special tokens, and the id after each stretch."""
+    def encode(self, documents: pa.StringArray, bos: int, eos: int) -> tuple[Array, Array]:
         segments = self._splitter.segments(documents)
+        inserts = _inserts(segments.followers, self._added_ids, bos, eos)
         words = self._splitter.words(segments)
-        ids, offsets = self._cache.encode(segments.data, words, segments.offsets)
-        return ids, offsets, self._special_ids[segments.followers]
+        ids, offsets = self.segmenter.cache.encode(segments.data, words, segments.offsets, inserts)
+        if len(offsets) > len(documents) + 1:
+            offsets = offsets[np.append(True, segments.followers < 0)]
+        return ids, offsets
 
 
 @kernel
-def _with_special_tokens(
-    ids: Array, offsets: Array, followers: Array, documents: int, bos: int, eos: int
-) -> tuple[Array, Array]:
-    """Join stretches of `ids` into documents. One with no token to follow it ends its document."""
-    out = np.empty(len(ids) + len(followers) + 2 * documents, ids.dtype)
-    ends = np.zeros(documents + 1, np.uint32)
-    read, write = pointer(ids), pointer(out)
-    to, document, opens = 0, 0, True
-    for stretch in range(len(followers)):
-        write[to] = bos
-        to += opens and bos != _NO_TOKEN
-        start = int64(offsets[stretch])
-        size = offsets[stretch + 1] - start
-        for step in range(size):
-            write[to + step] = read[start + step]
-        opens = followers[stretch] == _NO_TOKEN
-        last = eos if opens else followers[stretch]
-        write[to + size] = last
-        to += size + (last != _NO_TOKEN)
-        ends[document + 1] = to
-        document += opens
-    return out[:to], ends
+def _inserts(followers: Array, added_ids: Array, bos: int, eos: int) -> Array:
+    """The ids to put before and after each offset of some segments: see `WordCache.encode`."""
+    inserts = np.empty((2, len(followers) + 1), np.int64)
+    inserts[0, 0], inserts[1, 0] = NO_TOKEN, bos
+    for mark, follower in enumerate(followers, 1):
+        inserts[0, mark] = eos if follower < 0 else added_ids[follower]
+        inserts[1, mark] = bos if follower < 0 else NO_TOKEN
+    inserts[1, -1] = NO_TOKEN
+    return inserts
+
+
+def _surrounded(ids: Array, offsets: Array, bos: int, eos: int) -> tuple[Array, Array]:
+    """With `bos` before each document and `eos` after it, unless they are `NO_TOKEN`."""
+    for id_, side in ((bos, slice(None, -1)), (eos, slice(1, None))):
+        if id_ != NO_TOKEN:
+            ids = np.insert(ids, offsets[side].astype(int), id_)
+            offsets = offsets + np.arange(len(offsets), dtype=np.uint32)
+    return ids, offsets

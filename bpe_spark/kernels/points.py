@@ -1,0 +1,106 @@
+"""Read the bytes of words as the code points that a vocabulary is spelled in."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, pointer
+
+END = 0xFFFFFFFF
+"""Stands after each word, and is in no token."""
+NO_ID = 0xFFFFFFFF
+"""In a table of ids, where the vocabulary has no such token."""
+
+
+class Points(NamedTuple):
+    """Word i is `points[starts[i]:ends[i]]`, and `END` follows it. All are uint32."""
+
+    points: Array
+    starts: Array
+    ends: Array
+
+    @classmethod
+    def of(cls, names: list[str]) -> "Points":
+        lengths = np.fromiter(map(len, names), np.uint32, len(names))
+        ends = np.cumsum(lengths + 1, dtype=np.uint32) - 1
+        points = np.frombuffer(bytearray("\0".join([*names, ""]), "utf-32-le"), np.uint32)
+        points[ends] = END
+        return cls(points, ends - lengths, ends)
+
+
+class Alphabet(NamedTuple):
+    """`singles` has the code point of each byte that is a character alone. The rest is UTF-8."""
+
+    singles: Array
+
+    @classmethod
+    def utf8(cls, space: str = " ") -> "Alphabet":
+        """`space` is what the vocabulary has for the byte 0x20."""
+        singles = np.arange(0x80, dtype=np.uint32)
+        singles[0x20] = ord(space)
+        return cls(singles)
+
+    @classmethod
+    def of_bytes(cls, characters: str) -> "Alphabet":
+        """For a byte-level vocabulary, which has one of 256 `characters` for each byte."""
+        return cls(np.array([*map(ord, characters)], np.uint32))
+
+    @property
+    def byte_level(self) -> bool:
+        return len(self.singles) == 256
+
+    def read(self, text: Array, starts: Array, ends: Array) -> Points:
+        points = np.empty(int((ends - starts).sum()) + len(starts), np.uint32)
+        firsts, lasts = np.empty((2, len(starts)), np.uint32)
+        size = _read(text, starts, ends, self.singles, points, firsts, lasts)
+        return Points(points[:size], firsts, lasts)
+
+
+@helper
+def point_at(text: Pointer, at: int, singles: Pointer, single_bytes: int) -> tuple[int, int]:
+    """The code point that starts at `at`, and where the next starts."""
+    lead = int64(text[at])
+    if lead < single_bytes:
+        return int64(singles[lead]), at + 1
+    second = int64(text[at + 1]) & 0x3F
+    if lead < 0xE0:
+        return (lead & 0x1F) << 6 | second, at + 2
+    three = (lead & 0x0F) << 12 | second << 6 | int64(text[at + 2]) & 0x3F
+    if lead < 0xF0:
+        return three, at + 3
+    return three << 6 | int64(text[at + 3]) & 0x3F, at + 4
+
+
+@helper
+def utf8_byte(point: int, index: int, size: int) -> int:
+    """One of the `size` bytes of a code point."""
+    bits = point >> 6 * (size - 1 - index)
+    if index:
+        return 0x80 | bits & 0x3F
+    return (0xF00 >> size & 0xF0) | bits if size > 1 else bits
+
+
+@helper
+def write_bytes(point: int, byte_ids: Pointer, out: Pointer, to: int) -> int:
+    """Write the ids of a code point's bytes. Returns how many, or 0 if one of them has no id."""
+    size = 1 + (point >= 0x80) + (point >= 0x800) + (point >= 0x10000)
+    for index in range(size):
+        out[to + index] = id_ = byte_ids[utf8_byte(point, index, size)]
+        if id_ == NO_ID:
+            return 0
+    return size
+
+
+@kernel
+def _read(
+    text: Array, starts: Array, ends: Array, singles: Array, out: Array, firsts: Array, lasts: Array
+) -> int:
+    read, single, write, to = pointer(text), pointer(singles), pointer(out), 0
+    for word in range(len(starts)):
+        at, end, firsts[word] = int64(starts[word]), int64(ends[word]), to
+        while at < end:
+            write[to], at = point_at(read, at, single, len(singles))
+            to += 1
+        lasts[word], write[to] = to, END
+        to += 1
+    return to

@@ -1,0 +1,182 @@
+"""Read the model in a `tokenizer.json` as the plain arrays that its kernels run on."""
+
+from collections.abc import Callable, Mapping
+from itertools import chain
+from operator import add, itemgetter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bpe_spark.bpe.characters import head_table
+from bpe_spark.bpe.encoding import LAST, WITHIN, BpeTables, Unknown
+from bpe_spark.bpe.merging import MAX_TOKENS, Merges
+from bpe_spark.kernels.jit import Array, kernel
+from bpe_spark.kernels.points import NO_ID, Alphabet, Points
+from bpe_spark.kernels.trie import Trie
+from bpe_spark.kernels.words import from_strings, to_column
+from bpe_spark.storage.records import Json
+from bpe_spark.tokenizer.tokenizer_json import model_type
+from bpe_spark.unigram.encoding import UnigramTables
+from bpe_spark.wordpiece.encoding import WordLevelTables, WordPieceTables
+
+Tables = BpeTables | UnigramTables | WordPieceTables | WordLevelTables
+"""Each has `segment(text, starts, ends)`, which gives the ids of some words and their offsets."""
+
+_LONGEST_IN_TRIE = 4096  # A trie is built a level at a time.
+_POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(309)])
+
+
+class UnsupportedModel(Exception):
+    """Our kernels cannot reproduce this model. The message completes "because …"."""
+
+
+def read_tables(spec: Json, alphabet: Alphabet) -> Tables:
+    """For words whose bytes are to be read by `alphabet`."""
+    readers: dict[str, Callable[[Json, Alphabet], Tables]]
+    readers = {"BPE": _bpe, "Unigram": _unigram, "WordPiece": _wordpiece, "WordLevel": _word_level}
+    if spec.get("version") != "1.0":
+        raise UnsupportedModel(f"its file has version {spec.get('version')}, not 1.0")
+    if (kind := model_type(spec)) not in readers:
+        raise UnsupportedModel(f"its model is {kind}")
+    if not spec["model"]["vocab"]:
+        raise UnsupportedModel("its vocabulary is empty")
+    return readers[kind](spec["model"], alphabet)
+
+
+def nbytes(tables: Any) -> int:
+    """The size of all the arrays in some tables."""
+    return sum(map(nbytes, tables)) if isinstance(tables, tuple) else getattr(tables, "nbytes", 0)
+
+
+def merge_ids(model: Json) -> Array:
+    """A row of (left, right, merged) ids for each merge of a BPE model."""
+    vocab, merges = model["vocab"], model["merges"]
+    joined = bool(merges) and isinstance(merges[0], str)  # Older files have "left right".
+    names = " ".join(merges).split(" ") if joined else list(chain.from_iterable(merges))
+    if len(names) != 2 * len(merges):
+        raise UnsupportedModel("a merge is not a pair of tokens")
+    lefts, rights = names[::2], names[1::2]
+    prefix = len(model.get("continuing_subword_prefix") or "")
+    made = map(add, lefts, [name[prefix:] for name in rights] if prefix else rights)
+    try:
+        ids = np.fromiter(map(vocab.__getitem__, chain(lefts, rights, made)), np.int64)
+    except KeyError:
+        raise UnsupportedModel("a merge names a token that is not in its vocabulary") from None
+    return np.ascontiguousarray(ids.reshape(3, -1).T)
+
+
+def _bpe(model: Json, alphabet: Alphabet) -> BpeTables:
+    if model.get("dropout"):
+        raise UnsupportedModel("it sets dropout")
+    vocab, ids = model["vocab"], _ids(model["vocab"])
+    rising = np.sort(ids)
+    if rising[-1] >= MAX_TOKENS or (rising[1:] == rising[:-1]).any():
+        raise UnsupportedModel("its ids are shared or very high")
+    prefix = model.get("continuing_subword_prefix") or ""
+    suffix = model.get("end_of_word_suffix") or ""
+    if (prefix or suffix) and model.get("byte_fallback"):
+        raise UnsupportedModel("it falls back on bytes, and marks tokens with a prefix or a suffix")
+    rows, symbols = merge_ids(model), _symbols(vocab, prefix, suffix, alphabet)
+    every_byte = alphabet.byte_level and (symbols[:, alphabet.singles] != NO_ID).all()
+    unknown = _unknown({"vocab": vocab} if every_byte else model)
+    stand_ins = np.setdiff1d([unknown.id, *unknown.byte_ids], NO_ID)
+    if len(stand_ins) and np.isin(rows[:, :2], stand_ins).any():
+        raise UnsupportedModel("a merge uses its unknown token or one of its byte tokens")
+    tables = BpeTables(alphabet, Merges.of(rows, symbols[0]), symbols, unknown)
+    if alphabet.byte_level and len(symbols) == 1 and not len(stand_ins):
+        heads = head_table(rows, tables.merges.ranks, symbols[0, alphabet.singles])
+        tables = tables._replace(heads=heads)
+    return tables.with_whole_words(_short(vocab), ids) if model.get("ignore_merges") else tables
+
+
+def _symbols(vocab: Mapping[str, int], prefix: str, suffix: str, alphabet: Alphabet) -> Array:
+    """See `BpeTables.symbols`."""
+    rows = []
+    for row in range(4 if prefix or suffix else 1):
+        before, after = prefix if row & WITHIN else "", suffix if row & LAST else ""
+        size = len(before) + 1 + len(after)
+        names = [name for name in vocab if len(name) == size]
+        marked = (name for name in names if name.startswith(before) and name.endswith(after))
+        rows.append({ord(name[len(before)]): vocab[name] for name in marked})
+    highest = max(chain(alphabet.singles.tolist(), *rows))
+    symbols = np.full((len(rows), highest + 2), NO_ID, np.uint32)
+    for row, ids in enumerate(rows):
+        symbols[row, list(ids)] = list(ids.values())
+    return symbols
+
+
+def _unknown(model: Json) -> Unknown:
+    vocab = model["vocab"]
+    id_ = NO_ID if model.get("unk_token") is None else _unknown_id(model)
+    byte_ids = _byte_ids(vocab if model.get("byte_fallback") else {})
+    return Unknown(byte_ids, id_, bool(model.get("fuse_unk")))
+
+
+def _wordpiece(model: Json, alphabet: Alphabet) -> WordPieceTables:
+    trie = Trie.of(Points.of(_short(model["vocab"])))
+    continuing = trie.node_after(model["continuing_subword_prefix"])
+    most = min(model["max_input_chars_per_word"], 1 << 32)
+    ids = _ids(model["vocab"])
+    return WordPieceTables(alphabet, trie, ids, continuing, _unknown_id(model), most)
+
+
+def _word_level(model: Json, alphabet: Alphabet) -> WordLevelTables:
+    ids = np.append(_ids(model["vocab"]), np.uint32(_unknown_id(model)))
+    return WordLevelTables(alphabet, Trie.of(Points.of(_short(model["vocab"]))), ids)
+
+
+def _unigram(model: Json, alphabet: Alphabet) -> UnigramTables:
+    names = _short(map(itemgetter(0), model["vocab"]))
+    scores = np.fromiter(map(itemgetter(1), model["vocab"]), np.float64, len(names))
+    if not (np.abs(scores) < 1e200).all() or scores.max() >= 10:
+        raise UnsupportedModel("its scores are not logarithms of probabilities")
+    _read_loosely(*from_strings(to_column(scores).cast(pa.string())), _POWERS_OF_TEN, scores)
+    fallback = model.get("byte_fallback")
+    byte_ids = _byte_ids(dict(zip(names, range(len(names)), strict=True)) if fallback else {})
+    unknown = NO_ID if model.get("unk_id") is None else model["unk_id"]
+    return UnigramTables.of(alphabet, Points.of(names), scores, byte_ids, unknown)
+
+
+def _ids(vocab: Mapping[str, int]) -> Array:
+    return np.fromiter(vocab.values(), np.uint32, len(vocab))
+
+
+def _byte_ids(vocab: Mapping[str, int]) -> Array:
+    return np.array([vocab.get(f"<0x{byte:02X}>", NO_ID) for byte in range(256)], np.uint32)
+
+
+def _unknown_id(model: Json) -> int:
+    if model["unk_token"] not in model["vocab"]:
+        raise UnsupportedModel("its unknown token is not in its vocabulary")
+    return int(model["vocab"][model["unk_token"]])
+
+
+def _short(tokens: Any) -> list[str]:
+    names = list(tokens)
+    if max(map(len, names)) > _LONGEST_IN_TRIE:
+        raise UnsupportedModel(f"it has a token of over {_LONGEST_IN_TRIE:,} characters")
+    return names
+
+
+@kernel
+def _read_loosely(text: Array, offsets: Array, powers: Array, scores: Array) -> None:
+    """Read decimals as `tokenizers` does: the digits as a double, scaled by a power of ten.
+
+    That rounds twice, so a quarter of T5's scores differ in their last bit, which settles ties.
+    """
+    for row in range(len(scores)):
+        digits = places = exponent = 0
+        sign, exponent_sign, part = 1.0, 1, ord("0")
+        for byte in text[offsets[row] : offsets[row + 1]]:
+            if byte == ord(".") or byte == ord("e"):
+                part = byte
+            elif byte == ord("-"):
+                sign, exponent_sign = (sign, -1) if part == ord("e") else (-1.0, 1)
+            elif part == ord("e"):
+                exponent = 10 * exponent + max(byte - ord("0"), 0)  # "+" counts as a leading 0.
+            else:
+                digits, places = 10 * digits + byte - ord("0"), places + (part == ord("."))
+        power = exponent_sign * exponent - places
+        if -len(powers) < power < 0:
+            scores[row] = sign * digits / powers[-power]

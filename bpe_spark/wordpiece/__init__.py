@@ -1,0 +1,1 @@
+"""WordPiece, on arrays."""
