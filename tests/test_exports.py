@@ -106,3 +106,39 @@ def test_a_minbpe_model_has_the_same_merges(train, corpus, tmp_path):
         left, right = (tokens[int(id_)] for id_ in line.split())
         assert (left, right) == tuple(map(spelling_of, names))
         tokens.append(left + right)
+
+
+def test_minbpe_splits_as_we_do_with_the_pattern_in_its_file(train, corpus, tmp_path):
+    ours = train(corpus)
+    ours.save_minbpe(tmp_path / "ours.model")
+    pattern = regex.compile((tmp_path / "ours.model").read_text().splitlines()[1].strip())
+    split = ours.to_tokenizers().pre_tokenizer.pre_tokenize_str
+    for text in mixed_text(50, seed=1):
+        assert pattern.findall(text) == [text[start:end] for _, (start, end) in split(text)]
+
+
+def test_special_tokens_that_tiktoken_would_find_otherwise_are_refused(train, corpus, tmp_path):
+    spaces = train(corpus, output=tmp_path, special_tokens=[" " * n for n in range(2, 9)])
+    assert not (tmp_path / "tokenizer.tiktoken").exists()
+    with pytest.raises(BpeSparkError, match="may find the special token '  ' where '   ' stands"):
+        spaces.to_tiktoken()
+    with pytest.raises(BpeSparkError, match="takes the white space"):
+        train(corpus, mask_token="<mask>").to_tiktoken()
+
+
+def test_a_special_token_decodes_to_itself_or_is_refused(train, corpus):
+    with pytest.raises(BpeSparkError, match="would decode as '<\ufffdpoca>'"):
+        train(corpus, special_tokens=["<época>"])
+    for token, model in [
+        ("<época>", "char-bpe"),
+        ("<｜época｜>", "byte-bpe"),
+        ("<é p>", "byte-bpe"),
+    ]:
+        ours = train(corpus, special_tokens=[token], model=model)
+        assert ours.decode(ours.encode(f"a{token}")) == f"a{token}" and ours.encode(token) == [0]
+
+
+def test_a_hundred_thousand_reserved_tokens(train, corpus):
+    ours = train(corpus, reserved_tokens=100_000, vocab_size=100_300)
+    assert ours.merges == train(corpus, vocab_size=300).merges
+    assert ours.vocab["<|reserved_special_token_99999|>"] == 99_999
