@@ -66,6 +66,9 @@ def test_transformers_4_and_5_treat_a_base_and_its_extension_alike(train, tmp_pa
         train(
             iter(RUSSIAN), base=base, output=folders[-1], vocab_size=len(Tokenizer.load(base)) + 25
         )
+    # As `transformers` 5 saved it, 4 cannot read the base, though it can read the extension.
+    config = tmp_path / "saved/tokenizer_config.json"
+    config.write_text(config.read_text().replace("extra_special", "additional_special"))
     for described in in_both_transformers(folders, ENGLISH):
         assert described[1::2] == described[::2]
         assert described[1]["roles"]["bos"] == 50_256 and described[3]["roles"]["sep"] == 2

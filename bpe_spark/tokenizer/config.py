@@ -14,10 +14,14 @@ from bpe_spark.tokenizer.tokenizer_json import (
     steps,
     template_processor,
     token_ids,
-    transformers_config,
 )
 
 ROLE_KEYS = tuple(f"{role}_token" for role in ROLES)
+_GENERIC = ("PreTrained", "TokenizersBackend")
+_USUAL_SETTINGS = {
+    "model_input_names": ["input_ids", "attention_mask"],
+    "clean_up_tokenization_spaces": False,
+}
 _MORE_SPECIAL_TOKENS = ("additional_special_tokens", "extra_special_tokens")
 
 
@@ -98,11 +102,11 @@ def resolved_config(spec: Json, config: Json, roles: Json, model_config: Json) -
         named = model_config.get("tokenizer_class") or next(implied, None)
         config = config | {"tokenizer_class": named}
     special = [each["content"] for each in spec["added_tokens"] if each["special"]]
-    if _family(config) in ("PreTrained", "TokenizersBackend"):
+    if _family(config) in _GENERIC:
         return config
     if _family(config) not in _CLASSES:
         config = _roles(**TextOptions(special_tokens=list(filter(None, special))).roles) | config
-        return config if config["tokenizer_class"] else transformers_config({}, config)
+        return config if config["tokenizer_class"] else config_for(spec, {}, config)
     defaults = _CLASSES[_family(config)][0]
     unlisted = {defaults[key] for key in defaults.keys() & ROLE_KEYS - config.keys()} - set(special)
     lacking = unlisted - token_ids(spec).keys() if unlisted else set()
@@ -186,12 +190,22 @@ def as_its_class_runs_it(spec: Json, config: Json) -> Json:
 
 def config_for(spec: Json, roles: Mapping[str, str], base: Json | None = None) -> Json:
     """The config of `spec`, with its `roles`, and all that still holds of a `base`'s config."""
-    config = transformers_config(roles, base)
+    is_generic = base and _family(base) in _GENERIC
+    kept = {key: value for key, value in (base or {}).items() if key != "auto_map"}
+    config = (
+        ({} if is_generic else _USUAL_SETTINGS)
+        | kept
+        | _roles(**dict(sorted(roles.items())))
+        | {"tokenizer_class": "PreTrainedTokenizerFast"}
+    )
     if "added_tokens_decoder" in config:
         config["added_tokens_decoder"] = {
             str(token["id"]): {key: token[key] for key in sorted(token) if key != "id"}
             for token in spec["added_tokens"]
         }
+    if isinstance(config.get("extra_special_tokens"), list):  # Only `transformers` 5 reads that.
+        extra = config.pop("extra_special_tokens")
+        config["additional_special_tokens"] = extra or config.get("additional_special_tokens", [])
     if "vocab_size" in config:
         config["vocab_size"] = len(spec["model"]["vocab"])
     # `transformers` 4 overwrites the file's prefix space with the config's, which defaults to none.
