@@ -3,18 +3,27 @@
 The first reads the text backwards. Its state at a character is the set of the pattern's character
 nodes from which a match can be completed there. The second reads those states forwards. Knowing
 which branches will succeed, it follows the very path that a backtracking engine would end up on.
+
+Patterns that only set a class of characters apart, as `\\p{N}{1,3}` does, need no pass of their own
+before another. The class becomes a *fence*: where the text enters or leaves it, the later pattern
+sees one document end and the next begin.
 """
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
+from itertools import product
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import numpy.typing as npt
+import regex
 
+from bpe_spark.kernels.jit import Array
 from bpe_spark.text import unicode
+from bpe_spark.text.characters import BYTE_CHARACTERS, SPACE_MARKER
+from bpe_spark.text.dialect import compile_pattern, lexemes
 from bpe_spark.text.nfa import Graph, Kind, Unsupported
-from bpe_spark.text.pattern import compile_pattern
+from bpe_spark.text.tables import stored
 
 ROW = 512
 """Entries in a row of either table, and the most states that either may have."""
@@ -22,9 +31,15 @@ FIRST_BYTE = 256
 """Added to the symbol of a document's first byte."""
 BEGINS = ROW // 2
 """Forward states from this one on are at the first byte of a word."""
+BEGINS_GAP = ROW - 1
+"""The forward state at the first byte of text that a pattern with no fences doesn't match."""
+_ASCII = "".join(map(chr, range(128)))
+VIEWS = {"text": _ASCII, "marked": _ASCII.replace(" ", SPACE_MARKER), "bytes": BYTE_CHARACTERS}
+"""The character that a pattern sees for each byte. Bytes beyond those listed are UTF-8."""
 _INSIDE_CHARACTER = range(0x80, 0xC0)
 _FIRST_CLASS = 0xC0
 _GAP = -1  # In place of a node: inside text that the pattern does not match.
+_MOST_GROUPS_TRIED = 5000
 
 _State = TypeVar("_State", bound=Hashable)
 _Table = npt.NDArray[np.uint16]
@@ -34,12 +49,16 @@ class Automaton(NamedTuple):
     """Tables of `next state = table[state * ROW + input]`. Both start in state 0.
 
     The backward one reads a symbol for each byte: the byte itself, except that the lead byte of
-    a longer character is replaced by `classes[code point]`.
+    a longer character is replaced by `classes[code point]`, unless `classes` is empty.
     """
 
     classes: npt.NDArray[np.uint8]
     backward: _Table
     forward: _Table
+
+    @property
+    def has_gaps(self) -> bool:
+        return bool((self.forward == BEGINS_GAP).any())
 
 
 class _Ahead(NamedTuple):
@@ -48,12 +67,69 @@ class _Ahead(NamedTuple):
     viable: frozenset[int]
     at_character: bool
     at_document: bool
+    side: frozenset[int] = frozenset()
+    """The fences that the character is inside."""
 
 
-def compile_automaton(pattern: str) -> Automaton:
+class _Place(NamedTuple):
+    """A forward state."""
+
+    node: int
+    begins_word: bool
+    side: frozenset[int] = frozenset()
+
+
+def automaton_for(patterns: tuple[str, ...], view: str) -> Automaton | None:
+    """One pass in which each pattern splits the words of the one before, if there can be one."""
+    tables = _tables(patterns, view)
+    return Automaton(*tables) if tables else None
+
+
+@stored
+def _tables(patterns: tuple[str, ...], view: str) -> Sequence[Array]:
+    try:
+        return _compile(*_joined(patterns), view)
+    except Unsupported:
+        return ()
+
+
+def _joined(patterns: Sequence[str]) -> tuple[str, list[str]]:
+    """One pattern and its fences that split as `patterns` do."""
+    pattern, fences = patterns[-1], list[str]()
+    for earlier in reversed(patterns[:-1]):
+        fence, *rest = lexemes(earlier)
+        repeat = regex.fullmatch(r"\+|\{1,(\d+)\}|", "".join(rest))
+        if not repeat or not Graph(earlier).atoms or pattern.startswith("(?i)"):
+            raise Unsupported("a pattern that is not one repeated class")
+        if repeat[0] != "+":
+            _check_groups_stay_whole(fence, int(repeat[1] or 1), pattern, fences)
+            pattern = f"{earlier}|{pattern}"
+        fences.append(fence)
+    return pattern, fences
+
+
+def _check_groups_stay_whole(fence: str, most: int, pattern: str, fences: list[str]) -> None:
+    """Try `pattern` and its `fences` on every kind of run of up to `most` characters of `fence`."""
+    atoms = [fence, *fences, *Graph(pattern).atoms]
+    masks, examples = np.unique(atom_masks(atoms), return_index=True)
+    inside = masks & 1 == 1
+    sides = set((masks[inside] % (2 << len(fences))).tolist())
+    if most > 1 and (len(sides) > 1 or int(inside.sum()) ** most > _MOST_GROUPS_TRIED):
+        raise Unsupported("groups of many kinds")
+    compiled, kinds = compile_pattern(pattern), list(map(chr, examples[inside].tolist()))
+    stand_ins = unicode.stand_ins_for(unicode.needs_of(pattern))
+    for size in range(1, most + 1):
+        for group in product(kinds, repeat=size):
+            match = compiled.search(unicode.shown("".join(group), stand_ins))
+            if match and match.span() != (0, size):
+                raise Unsupported("a group that a later pattern splits")
+
+
+def _compile(pattern: str, fences: list[str], view: str) -> Automaton:
     """Raises `Unsupported` for look-behind, back-references and the like."""
     graph = Graph(pattern)
-    classes, atoms_of = _character_classes(pattern, graph.atoms)
+    classes, atoms_of = _character_classes(graph.atoms + fences, VIEWS[view])
+    fence_atoms = frozenset(range(len(graph.atoms), len(graph.atoms) + len(fences)))
     characters = [(at, node) for at, node in enumerate(graph.nodes) if node.kind is Kind.CHAR]
 
     @cache
@@ -80,26 +156,29 @@ def compile_automaton(pattern: str) -> Automaton:
 
     def back(state: _Ahead, symbol: tuple[frozenset[int] | None, bool]) -> _Ahead:
         atoms, first = symbol
-        at_end = state.at_document
+        if atoms is None and state.at_document:
+            return _Ahead(frozenset(), False, True)
         if atoms is None:
-            return _Ahead(frozenset() if at_end else state.viable, False, at_end)
-        return _Ahead(viable_at(atoms, None if at_end else state.viable), True, first)
+            return _Ahead(state.viable, False, False, state.side)
+        side = atoms & fence_atoms
+        after = None if state.at_document or side != state.side else state.viable
+        return _Ahead(viable_at(atoms, after), True, first, side)
 
-    def on(state: tuple[int, bool], ahead: _Ahead) -> tuple[int, bool]:
-        """A forward state is the next node, and whether this byte began a word."""
-        at = 0 if ahead.at_document and ahead.at_character else state[0]
+    def on(place: _Place, ahead: _Ahead) -> _Place:
         if not ahead.at_character:
-            return at, False
+            return _Place(place.node, False, place.side)
+        at = 0 if ahead.at_document or ahead.side != place.side else place.node
         if at > 0 and (taken := path(at, ahead.viable)):
-            return graph.nodes[taken].next, False
+            return _Place(graph.nodes[taken].next, False, ahead.side)
         if taken := path(graph.start, ahead.viable):
-            return graph.nodes[taken].next, True
-        return _GAP, at != _GAP
+            return _Place(graph.nodes[taken].next, True, ahead.side)
+        return _Place(_GAP, at != _GAP, ahead.side)
 
     symbols = [(atoms, first) for first in (False, True) for atoms in atoms_of]
     aheads, backward = _explore(_Ahead(frozenset(), True, True), symbols, back, ROW)
-    places, moves = _explore((0, False), aheads, on, BEGINS)
-    numbers = np.array([number + BEGINS * begins for number, (_, begins) in enumerate(places)])
+    places, moves = _explore(_Place(0, False), aheads, on, BEGINS_GAP - BEGINS)
+    numbers = np.arange(len(places)) + [BEGINS * place.begins_word for place in places]
+    numbers[[place == _Place(_GAP, True) for place in places]] = BEGINS_GAP
     forward = np.zeros((ROW, ROW), np.uint16)
     forward[numbers, : len(aheads)] = numbers[moves]
     return Automaton(classes, backward.ravel(), forward.ravel())
@@ -125,30 +204,48 @@ def _explore(
     return states, np.ascontiguousarray(table)
 
 
-def _character_classes(
-    pattern: str, atoms: list[str]
-) -> tuple[npt.NDArray[np.uint8], list[frozenset[int] | None]]:
-    """Group characters that every atom treats alike: their symbols, and each symbol's atoms."""
+def atom_masks(atoms: Sequence[str]) -> npt.NDArray[np.uint64]:
+    """For each code point, a bit for each of the `atoms` that matches it."""
     if len(atoms) > 64:
         raise Unsupported("too many atoms")
-    stand_ins = unicode.stand_ins_for(pattern)
+    by_needs: dict[unicode.Needs, dict[int, str]] = {}
+    for bit, atom in enumerate(atoms):
+        by_needs.setdefault(unicode.needs_of(atom), {})[bit] = atom
+    masks = np.zeros(unicode.CODE_POINTS, np.uint64)
+    for needs, group in by_needs.items():
+        masks |= _masks(group, unicode.stand_ins_for(needs))
+    return masks
+
+
+def _masks(atoms: dict[int, str], stand_ins: Array) -> Array:
     points = np.flatnonzero(stand_ins == np.arange(unicode.CODE_POINTS)).astype(np.uint32)
     text = unicode.text_of(points)
     flips = np.zeros(len(points) + 1, np.uint64)
-    for bit, atom in enumerate(atoms):
+    for bit, atom in atoms.items():
         edges = [edge for run in compile_pattern(atom + "+").finditer(text) for edge in run.span()]
         flips[edges] ^= np.uint64(1 << bit)
-    members = np.bitwise_xor.accumulate(flips[:-1])
-    wide = np.unique(members[128:])
+    masks = np.zeros(unicode.CODE_POINTS, np.uint64)
+    masks[points] = np.bitwise_xor.accumulate(flips[:-1])
+    return masks[stand_ins]
+
+
+def _character_classes(
+    atoms: list[str], view: str
+) -> tuple[npt.NDArray[np.uint8], list[frozenset[int] | None]]:
+    """Group characters that every atom treats alike: their symbols, and each symbol's atoms."""
+
+    def atoms_in(mask: int) -> frozenset[int] | None:
+        return frozenset(bit for bit in range(len(atoms)) if mask >> bit & 1)
+
+    masks = atom_masks(atoms)
+    atoms_of = list(map(atoms_in, masks[unicode.code_points(view)].tolist()))
+    if len(view) == 256:
+        return np.empty(0, np.uint8), atoms_of
+    starts = np.append(0, np.flatnonzero(masks[1:] != masks[:-1]) + 1)
+    wide = np.unique(np.append(masks[128], masks[starts[starts > 128]]))
     if len(wide) > 256 - _FIRST_CLASS:
         raise Unsupported("too many classes")
-    classes = np.zeros(unicode.CODE_POINTS, np.uint8)
-    classes[points[128:]] = _FIRST_CLASS + np.searchsorted(wide, members[128:])
-    masks = [*members[:128].tolist(), *[0] * len(_INSIDE_CHARACTER), *wide.tolist()]
-    masks += [0] * (256 - len(masks))
-    return classes[stand_ins], [
-        None
-        if symbol in _INSIDE_CHARACTER
-        else frozenset(bit for bit in range(len(atoms)) if mask >> bit & 1)
-        for symbol, mask in enumerate(masks)
-    ]
+    symbols = (_FIRST_CLASS + wide.searchsorted(masks[starts])).astype(np.uint8)
+    atoms_of += [None] * len(_INSIDE_CHARACTER) + list(map(atoms_in, wide.tolist()))
+    atoms_of += [frozenset()] * (256 - len(atoms_of))
+    return np.repeat(symbols, np.diff(starts, append=len(masks))), atoms_of

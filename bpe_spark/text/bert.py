@@ -17,13 +17,12 @@ from bpe_spark.text.rewriting import copy_span
 MAX_CHARACTERS = 100
 """A longer word is unknown, whatever the vocabulary."""
 
-# BERT goes by whole blocks. The scanner knows an unassigned character only if it is spelled out.
+# BERT goes by whole blocks. Stored counts hold the pattern, which spells out the gaps in them.
 _GAPS_IN_CJK = "fa6e-fa6f fada-faff 2b73a-2b73f 2b81e-2b81f 2cea2-2ceaf 2fa1e-2fa1f"
-_ALONE = (
-    rf"[\p{{P}}--{regex_set(PUNCTUATION_SINCE_8)}]{regex_set(BERT_ALSO_PUNCTUATION)}"
-    + regex_set(BERT_CJK)
-    + "".join(characters(_GAPS_IN_CJK))
-)
+PUNCTUATION = rf"[\p{{P}}--{regex_set(PUNCTUATION_SINCE_8)}]{regex_set(BERT_ALSO_PUNCTUATION)}"
+IDEOGRAPHS = regex_set(BERT_CJK) + "".join(characters(_GAPS_IN_CJK))
+"""Both go between brackets."""
+_ALONE = PUNCTUATION + IDEOGRAPHS
 PATTERN = rf" ?[^\s{_ALONE}]+| ?[{_ALONE}]|\s+(?!\S)|\s"
 """A word takes the space before it, which halves the words to count. `bare` takes it off again."""
 

@@ -10,6 +10,13 @@ from bpe_spark.kernels.words import Words
 UNCOVERED = np.uint32(2**32 - 1)
 """In place of an id: a character that the alphabet lacks."""
 
+SPACE_MARKER = "▁"
+_UNPRINTABLE = [*range(33), *range(127, 161), 173]
+BYTE_CHARACTERS = "".join(
+    chr(256 + _UNPRINTABLE.index(byte) if byte in _UNPRINTABLE else byte) for byte in range(256)
+)
+"""The character that stands for each byte in a byte-level tokenizer: a space is "Ġ"."""
+
 
 @helper
 def decode(text: Pointer, at: int) -> tuple[int, int]:
@@ -24,6 +31,15 @@ def decode(text: Pointer, at: int) -> tuple[int, int]:
     if lead < 0xF0:
         return point, at + 3
     return (point & 0x7FFF) << 6 | text[at + 3] & 0x3F, at + 4
+
+
+@helper
+def previous(text: Pointer, at: int) -> int:
+    """Where the character starts that ends before `text[at]`."""
+    at -= 1
+    while text[at] & 0xC0 == 0x80:
+        at -= 1
+    return at
 
 
 @helper

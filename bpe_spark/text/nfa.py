@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import regex
 
-from bpe_spark.text.pattern import is_quantifier, lexemes
+from bpe_spark.text.dialect import is_quantifier, lexemes
 
 _MAX_NODES = 600
 

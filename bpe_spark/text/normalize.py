@@ -1,58 +1,83 @@
-"""Change text exactly as the normalisers of `tokenizers` 0.23 do, whatever Unicode Python knows."""
+"""Change characters exactly as the normalisers of `tokenizers` 0.23 do, whatever Python knows."""
 
 import unicodedata
-from functools import cache
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
 
-from bpe_spark.kernels.jit import Array, int64, kernel, pointer
+from bpe_spark.kernels.jit import Array, kernel, pointer
 from bpe_spark.text import repertoire
-from bpe_spark.text.rewriting import Rewriter, copy_span
+from bpe_spark.text.characters import SPACE_MARKER
+from bpe_spark.text.repertoire import characters
+from bpe_spark.text.rewriting import Rewriter
+from bpe_spark.text.tables import stored
+from bpe_spark.text.unicode import members
 
-SPACE_MARKER = "▁"
+NORMAL_FORMS = ("nfc", "nfd", "nfkc", "nfkd")
 
 
-@cache
+def _each_to(new: str, ranges: str) -> dict[str, str]:
+    return {character: new for character in characters(ranges) if character != new}
+
+
+def _accents() -> dict[str, str]:
+    marks = {chr(point) for point in np.flatnonzero(members(r"\p{M}")).tolist()}
+    known = marks.difference(characters(repertoire.MARKS_SINCE_9))
+    return dict.fromkeys(known, "") | _each_to("", repertoire.MARKS_IN_9_ONLY)
+
+
+REPLACEMENTS: dict[str, Callable[[], dict[str, str]]] = {
+    "lowercase": repertoire.lowercase_letters,
+    "space_marker": lambda: {SPACE_MARKER: " "},
+    "strip_accents": _accents,
+    "bert_accents": lambda: _each_to("", repertoire.BERT_ACCENTS),
+    "bert_controls": lambda: _each_to("", repertoire.BERT_CONTROLS),
+    "bert_spaces": lambda: _each_to(" ", repertoire.WHITE_SPACE),
+    "nmt": lambda: _each_to("", repertoire.NMT_CONTROLS) | _each_to(" ", repertoire.NMT_SPACES),
+}
+"""Changes to single characters. ASCII's capitals are left to the faster `lowercased_ascii`."""
+
+
 def normal_form(form: str) -> Rewriter:
-    """`form` is "nfc", "nfkc" or "nfd"."""
+    return Rewriter(*_normal_form(form))
+
+
+def replacing(names: tuple[str, ...]) -> Rewriter:
+    """One pass that makes each of these `REPLACEMENTS` in turn."""
+    return Rewriter(*_replacing(names))
+
+
+@stored
+def _normal_form(form: str) -> Rewriter:
     known = repertoire.normalized_characters()
-    expansion: Literal["NFKD", "NFD"] = "NFKD" if form == "nfkc" else "NFD"
+    expansion: Literal["NFKD", "NFD"] = "NFKD" if "k" in form else "NFD"
     parts = {c: new for c in known if (new := unicodedata.normalize(expansion, c)) != c}
     classes = {c: class_ for c in known if (class_ := unicodedata.combining(c))}
     composites = {
         character: unicodedata.normalize("NFC", spelled[:-1]) + spelled[-1]
         for character, spelled in parts.items()
-        if form != "nfd" and unicodedata.normalize("NFC", spelled) == character
+        if form.endswith("c") and unicodedata.normalize("NFC", spelled) == character
     }
     return Rewriter.of(parts, classes, composites)
 
 
-@cache
-def replacing(removed: str = "", lowercase: bool = False, space_marker: bool = False) -> Rewriter:
-    """`removed` lists ranges. ASCII's capitals are left to `lowercased_ascii`, which is faster."""
-    replacements = repertoire.lowercase_letters() if lowercase else {}
-    replacements |= {SPACE_MARKER: " "} if space_marker else {}
-    return Rewriter.of(replacements | dict.fromkeys(repertoire.characters(removed), ""))
+@stored
+def _replacing(names: tuple[str, ...]) -> Rewriter:
+    combined: dict[str, str] = {}
+    for name in names:
+        later = REPLACEMENTS[name]()
+        table = str.maketrans(later)
+        combined = later | {old: new.translate(table) for old, new in combined.items()}
+    return Rewriter.of(combined)
 
 
 @kernel
 def lowercased_ascii(data: Array, offsets: Array) -> tuple[Array, Array]:
-    lowered = np.empty(offsets[-1] - offsets[0], np.uint8)
+    lowered, new_offsets = np.empty(offsets[-1] - offsets[0], np.uint8), np.empty_like(offsets)
     read, write = pointer(data[offsets[0] :]), pointer(lowered)
     for at in range(len(lowered)):
         write[at] = read[at] + 32 * (np.uint8(read[at] - 65) < 26)
-    return lowered, offsets - offsets[0]
-
-
-@kernel
-def with_prefix_space(data: Array, offsets: Array, always: bool) -> tuple[Array, Array]:
-    """Start each text that is not empty with a space: `always`, or unless it has one."""
-    spaced = np.empty(offsets[-1] - offsets[0] + len(offsets), np.uint8)
-    new_offsets, size = np.zeros_like(offsets), 0
-    for row in range(len(offsets) - 1):
-        start, end = int64(offsets[row]), int64(offsets[row + 1])
-        spaced[size] = 32
-        size += start < end and (always or data[start] != 32)
-        new_offsets[row + 1] = size = copy_span(pointer(data), start, end, pointer(spaced), size)
-    return spaced[:size], new_offsets
+    for row in range(len(offsets)):
+        new_offsets[row] = offsets[row] - offsets[0]
+    return lowered, new_offsets

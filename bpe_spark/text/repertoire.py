@@ -1,6 +1,7 @@
 """The characters that `tokenizers` 0.23 normalises, and those that its BERT steps single out.
 
-It lowercases by Unicode 17, normalises by Unicode 9, and takes BERT's categories from Unicode 8.
+It takes cases, numerals and graphemes from Unicode 17, normal forms and accents from Unicode 9, and
+BERT's categories from Unicode 8.
 Python's own version, 14 or later, supplies whatever the standard promises never to change.
 Sets are written as ranges of hexadecimal code points.
 """
@@ -25,6 +26,24 @@ _CAPITALS_SINCE_14 = {
     "16ea0-16eb8": 27,
 }
 """How far on each one's small letter is."""
+MARKS_SINCE_9 = """
+7fd 897-89f 8ca-8d3 9fe afa-aff b55 c04 c3c cf3 d00 d3b-d3c d81 eba ece 1715 180f 1abf-1ace 1cf7
+1df6-1dfa a82c a8ff 10d24-10d27 10d69-10d6d 10eab-10eac 10efc-10eff 10f46-10f50 10f82-10f85 11070
+11073-11074 110c2 11145-11146 111c9 111ce-111cf 11241 1133b 113b8-113c0 113c2 113c5 113c7-113ca
+113cc-113d0 113d2 113e1-113e2 1145e 1182c-1183a 11930-11935 11937-11938 1193b-1193e 11940
+11942-11943 119d1-119d7 119da-119e0 119e4 11a01-11a0a 11a33-11a39 11a3b-11a3e 11a47 11a51-11a5b
+11a8a-11a99 11d31-11d36 11d3a 11d3c-11d3d 11d3f-11d45 11d47 11d8a-11d8e 11d90-11d91 11d93-11d97
+11ef3-11ef6 11f00-11f01 11f03 11f34-11f3a 11f3e-11f42 11f5a 13440 13447-13455 1611e-1612f 16f4f
+16f7f-16f87 16fe4 16ff0-16ff1 1cf00-1cf2d 1cf30-1cf46 1e08f 1e130-1e136 1e2ae 1e2ec-1e2ef
+1e4ec-1e4ef 1e5ee-1e5ef
+"""
+MARKS_IN_9_ONLY = "1cf2-1cf3"
+MARKS_OF_17 = "1acf-1add 1ae0-1aeb 10efa-10efb 11b60-11b67 1e6e3 1e6e6 1e6ee-1e6ef 1e6f5"
+NUMERALS_OF_17 = "11de0-11de9 16ff4-16ff6"
+
+WHITE_SPACE = "9-d 20 85 a0 1680 2000-200a 2028-2029 202f 205f 3000"
+NMT_CONTROLS = "1-8 b e-1f 7f 8f 9f"
+NMT_SPACES = "9-a c-d 1680 200b-200f 2028-2029 2581 feff fffd"
 
 BERT_CONTROLS = """
 0-8 b-c e-1f 7f-9f ad 600-605 61c 6dd 70f 180e 200b-200f 202a-202e 2060-2064 2066-206f e000-f8ff

@@ -10,18 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_spark.kernels.jit import (
-    Array,
-    Pointer,
-    helper,
-    int64,
-    kernel,
-    lowest_bit,
-    match64,
-    pointer,
-)
+from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, lowest_bit, pointer
 from bpe_spark.kernels.words import offsets_of
 from bpe_spark.text.characters import decode, encode
+from bpe_spark.text.sieve import lead_bytes, sieve_of, sift
 from bpe_spark.text.unicode import code_points
 
 _CHANGES = 255
@@ -40,8 +32,8 @@ class Rewriter(NamedTuple):
     cells: Array
     pairs: Array
     """First, second and composite in 21 bits each, in order."""
-    leads: Array
-    """The least and the greatest lead byte that is worth a check."""
+    sieve: Array
+    """Of the lead bytes that are worth a check."""
 
     @classmethod
     def of(
@@ -50,7 +42,7 @@ class Rewriter(NamedTuple):
         classes: Mapping[str, int] | None = None,
         composites: Mapping[str, str] | None = None,
     ) -> "Rewriter":
-        """`composites` gives the pair that composes into each. Printable ASCII must not change."""
+        """`composites` gives the pair that composes into each."""
         classes, composites = classes or {}, composites or {}
         seconds = {pair[1] for pair in composites.values()}
         spellings = {each: each for each in [*classes, *seconds]} | dict(replacements)
@@ -65,19 +57,18 @@ class Rewriter(NamedTuple):
         rows = np.zeros(len(checks), np.uint16)
         rows[points] = [row_of[text] for text in spellings.values()]
         first, second = _points(composites.values()).reshape(-1, 2).T
-        wide = np.flatnonzero(checks[0x80:])[[0, -1]] + 0x80
         return cls(
             checks,
             rows,
             offsets_of(np.array([0, *map(len, row_of)])),
             cells.astype(np.uint32),
             np.sort(first << 42 | second << 21 | _points(composites)),
-            np.array([chr(point).encode()[0] for point in wide], np.uint8),
+            sieve_of(lead_bytes(np.flatnonzero(checks))),
         )
 
     def apply(self, data: Array, offsets: Array) -> tuple[Array, Array]:
         """The new data and offsets, which are the old ones if nothing changes."""
-        found = _first_change(data, offsets, self.checks, self.leads)
+        found = _first_change(data, offsets, self.checks, self.sieve)
         return (data, offsets) if found == offsets[-1] else _rewrite(data, offsets, found, *self)
 
 
@@ -95,18 +86,12 @@ def copy_span(source: Pointer, start: int, end: int, target: Pointer, to: int) -
 
 @helper
 def _next_change(
-    text: Pointer, start: int, end: int, check_of: Pointer, last: int, leads: Pointer
+    text: Pointer, start: int, end: int, check_of: Pointer, last: int, sieve: Pointer
 ) -> int:
     """Where the first character is that may change, or is a mark out of order. Or else `end`."""
     mark_end = mark_class = 0
     for chunk in range(start, end, 64):
-        if chunk + 64 <= end:
-            maybe = match64(text, chunk, leads[0], leads[1])
-            maybe |= match64(text, chunk, 0, 0x1F) | match64(text, chunk, 0x7F, 0x7F)
-        else:
-            maybe = np.uint64(0)
-            for at in range(chunk, end):
-                maybe |= np.uint64(text[at] & 0xC0 != 0x80) << np.uint64(at - chunk)
+        maybe = sift(text, chunk, end, sieve)
         while maybe:
             at = chunk + lowest_bit(maybe)
             maybe &= maybe - np.uint64(1)
@@ -120,10 +105,10 @@ def _next_change(
 
 
 @kernel
-def _first_change(data: Array, offsets: Array, checks: Array, leads: Array) -> int:
+def _first_change(data: Array, offsets: Array, checks: Array, sieve: Array) -> int:
     """Apart from `_rewrite`, which takes seconds to compile and which many corpora never need."""
     start, end, last = int64(offsets[0]), int64(offsets[-1]), len(checks) - 1
-    return _next_change(pointer(data), start, end, pointer(checks), last, pointer(leads))
+    return _next_change(pointer(data), start, end, pointer(checks), last, pointer(sieve))
 
 
 @helper
@@ -208,7 +193,7 @@ def _rewrite(
     starts: Array,
     cells: Array,
     pairs: Array,
-    leads: Array,
+    sieve: Array,
 ) -> tuple[Array, Array]:
     """The old text up to `done` has become the new up to `size`. The next change is at `found`."""
     text, check_of, last = pointer(data), pointer(checks), len(checks) - 1
@@ -241,4 +226,4 @@ def _rewrite(
             new_data = _grown(new_data, size, size + 4 * length + end - at)
         for index in range(length):
             size = encode(int64(stretch[index]) & _POINT, pointer(new_data), size)
-        done, found = at, _next_change(text, at, end, check_of, last, pointer(leads))
+        done, found = at, _next_change(text, at, end, check_of, last, pointer(sieve))

@@ -1,51 +1,136 @@
 """Find the words in documents: with a pattern's automata, or with `regex` if it has none."""
 
-from collections.abc import Callable, Iterator
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from itertools import chain, pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 
-from bpe_spark.kernels.jit import Array, count_bits, int64, kernel, lowest_bit, match64, pointer
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.kernels.jit import (
+    Array,
+    count_bits,
+    int64,
+    kernel,
+    lowest_bit,
+    match64,
+    pointer,
+    pointer_at,
+)
 from bpe_spark.text import unicode
-from bpe_spark.text.automaton import BEGINS, FIRST_BYTE, ROW, Automaton, compile_automaton
-from bpe_spark.text.nfa import Unsupported
-from bpe_spark.text.pattern import compile_pattern
+from bpe_spark.text.automaton import (
+    BEGINS,
+    BEGINS_GAP,
+    FIRST_BYTE,
+    ROW,
+    VIEWS,
+    Automaton,
+    automaton_for,
+)
+from bpe_spark.text.characters import decode
+from bpe_spark.text.dialect import compile_pattern
 
 BLOCK = 60_000
 """Bytes scanned at a time: few enough that every pass over them runs from the CPU's cache."""
+SHORT = 2000
+"""Up to this many bytes, one plain loop is quicker than setting up the lanes."""
 _LANE = 420
 _MARGIN = 8 * _LANE + 64
+# `regex` takes under a microsecond for a character, unless it is backtracking without end.
+_SPARE_SECONDS, _SECONDS_A_CHARACTER = 3, 100e-6
+_MATCHES_TIMED_TOGETHER = 64
+_NOT_ASKED = np.empty(0, bool)
 
 
 class Scanner:
-    """Splits by a portable pattern. Each run of text that it doesn't match is a word too."""
+    """Splits by portable patterns. Each run of text that they don't match is a word too.
 
-    def __init__(self, pattern: str) -> None:
-        self.pattern = pattern
-        try:
-            self.automaton: Automaton | None = compile_automaton(pattern)
-        except Unsupported:
-            self.automaton = None
+    Offsets, of documents and of words, are uint32 and run from the first start to the last end.
+    Documents are valid UTF-8, unless the `view` (one of `VIEWS`) is of bytes.
+    """
+
+    def __init__(self, patterns: tuple[str, ...], view: str) -> None:
+        self.patterns, self.view = patterns, view
+        self.automaton = automaton_for(patterns, view)
+
+    @property
+    def matches_all(self) -> bool:
+        """Whether it is certain that the one pattern leaves no text unmatched."""
+        return self.automaton is not None and not self.automaton.has_gaps
 
     def scan(self, data: Array, documents: Array) -> Iterator[Array]:
-        """Yield the offsets of words, a block at a time, given those of valid UTF-8 documents.
+        """Yield the offsets of words, a block at a time."""
+        return (offsets for offsets, _ in self._blocks(data, documents, with_matches=False))
 
-        Both kinds of offsets are uint32 and run from the first start to the last end.
-        """
+    def matches(self, data: Array, documents: Array) -> Iterator[tuple[Array, Array]]:
+        """As `scan`, with whether each word is a match of the one pattern."""
+        return self._blocks(data, documents, with_matches=True)
+
+    def scan_whole(self, data: Array, documents: Array) -> Array:
+        """The offsets of all the words."""
+        if self.automaton and len(data) <= SHORT:
+            return _scan_short(data, documents, *self.automaton)[0]
+        return np.concatenate([documents[:1], *(each[1:] for each in self.scan(data, documents))])
+
+    def _blocks(
+        self, data: Array, documents: Array, with_matches: bool
+    ) -> Iterator[tuple[Array, Array]]:
+        if documents[0] == documents[-1]:
+            return iter(())
         if self.automaton is None:
-            return _scan_with_regex(self.pattern, data, documents)
-        return _scan_with_automaton(self.automaton, data, documents)
+            return _scan_with_regex(self.patterns[0], self.view, data, documents)
+        if len(data) <= SHORT:
+            return iter([_scan_short(data, documents, *self.automaton)])
+        return _scan_with_automaton(self.automaton, data, documents, with_matches)
 
 
 @lru_cache(maxsize=16)
-def scanner_for(pattern: str) -> Scanner:
-    return Scanner(pattern)
+def scanner_for(pattern: str, view: str = "text") -> Scanner:
+    return Scanner((pattern,), view)
 
 
-def _scan_with_automaton(automaton: Automaton, data: Array, documents: Array) -> Iterator[Array]:
+def scanners_for(patterns: Sequence[str], view: str = "text") -> list[Scanner]:
+    """As few scanners as can split by each pattern in turn."""
+    for count in range(len(patterns), 1, -1):
+        if (joined := Scanner(tuple(patterns[:count]), view)).automaton:
+            return [joined, *scanners_for(patterns[count:], view)]
+    return [scanner_for(patterns[0], view), *scanners_for(patterns[1:], view)] if patterns else []
+
+
+@kernel
+def _scan_short(
+    data: Array, documents: Array, classes: Array, backward: Array, forward: Array
+) -> tuple[Array, Array]:
+    """The offsets of words, and whether each is a match."""
+    first, last = int64(documents[0]), int64(documents[-1])
+    offsets, matched = np.empty(last + 1, np.uint32), np.empty(last + 1, np.bool_)
+    text, state, document = pointer(data), 0, len(documents) - 1
+    # `offsets` first holds each byte's backward state. Words overwrite only those already read.
+    for at in range(last - 1, first - 1, -1):
+        while documents[document] > at:
+            document -= 1
+        symbol = int64(text[at])
+        if symbol >= 0xC0 and len(classes):
+            symbol = int64(classes[decode(text, at)[0]])
+        state = int64(backward[state * ROW + symbol + FIRST_BYTE * (documents[document] == at)])
+        offsets[at] = state
+    state = found = 0
+    for at in range(first, last):
+        state = int64(forward[state * ROW + offsets[at]])
+        offsets[found], matched[found] = at, state != BEGINS_GAP
+        found += state >= BEGINS
+    offsets[found] = last
+    return offsets[: found + 1], matched[:found]
+
+
+def _scan_with_automaton(
+    automaton: Automaton, data: Array, documents: Array, with_matches: bool
+) -> Iterator[tuple[Array, Array]]:
     cuts, next_documents = _blocks(documents, BLOCK).tolist()
-    symbols, aheads = np.zeros((2, BLOCK + 2 * _MARGIN), np.uint16)[:, _MARGIN:]
+    padded_symbols, padded_aheads = np.zeros((2, BLOCK + 2 * _MARGIN), np.uint16)
+    symbols = padded_symbols[_MARGIN:]
     inside_document = (documents[next_documents] != cuts).tolist()
     state_at = [0] * len(cuts)
 
@@ -54,24 +139,27 @@ def _scan_with_automaton(automaton: Automaton, data: Array, documents: Array) ->
         firsts = documents[next_documents[block] : next_documents[block + 1]]
         _classify(data, start, end, firsts, automaton.classes, symbols)
         state = state_at[block + 1]
-        return _run_backwards(automaton.backward, symbols, aheads, end - start, state)
+        return _run_backwards(automaton.backward, padded_symbols, padded_aheads, end - start, state)
 
     for block in reversed(range(len(cuts) - 1)):
         if inside_document[block]:
             state_at[block] = read_backwards(block)
-    state, open_word = 0, cuts[0]
+    state, open_word, matched = 0, cuts[0], _NOT_ASKED
     for block, (start, end) in enumerate(pairwise(cuts)):
         read_backwards(block)
-        state = _run_forwards(automaton.forward, aheads, symbols, end - start, state)
+        state = _run_forwards(automaton.forward, padded_aheads, padded_symbols, end - start, state)
         offsets = np.empty(end - start + 66, np.uint32)
-        offsets[0] = open_word
-        found = _word_starts(symbols, start, end, offsets, int(open_word != start))
+        offsets[0], carried = open_word, int(open_word != start)
+        found = _word_starts(symbols, start, end, offsets, carried)
+        if with_matches:
+            new = symbols.take(offsets[carried:found] - start) != BEGINS_GAP
+            matched = np.append(matched[-1], new) if carried else new
         if not inside_document[block + 1]:
             offsets[found] = end
             found += 1
         open_word = int(offsets[found - 1])
         if found > 1:
-            yield offsets[:found]
+            yield offsets[:found], matched[: found - 1]
 
 
 @kernel
@@ -100,7 +188,7 @@ def _classify(data: Array, start: int, end: int, firsts: Array, classes: Array, 
     size, last = end - start, len(data) - start - 1
     for at in range(size):
         symbols[at] = text[at]
-    for chunk in range(0, size, 64):
+    for chunk in range(0, size if len(classes) else 0, 64):
         leads = match64(symbols, chunk, 0xC0, 0xFF)
         if size - chunk < 64:
             leads &= np.uint64((1 << (size - chunk)) - 1)
@@ -122,9 +210,13 @@ def _runner(step: int) -> Callable[..., int]:
 
         One automaton waits on memory at each step, so eight run side by side on eight lanes. All
         but the first start from a guess; each is then corrected until it agrees, which is soon.
-        The lanes may run into the margins of the arrays.
+        The lanes may run into the `_MARGIN` at either end of the arrays.
         """
-        moves, read, write = pointer(table), pointer(inputs), pointer(outputs)
+        moves, read, write = (
+            pointer(table),
+            pointer_at(inputs, _MARGIN),
+            pointer_at(outputs, _MARGIN),
+        )
         origin, hop = 0 if step > 0 else size - 1, _LANE * step
         for first in range(origin, origin + size * step, 8 * hop):
             a, b, c, d, e, f, g, h = state, 0, 0, 0, 0, 0, 0, 0
@@ -170,19 +262,47 @@ def _word_starts(states: Array, start: int, end: int, offsets: Array, found: int
     return found
 
 
-def _scan_with_regex(pattern: str, data: Array, documents: Array) -> Iterator[Array]:
-    compiled, stand_ins = compile_pattern(pattern), unicode.stand_ins_for(pattern)
-    offsets = [int(documents[0])]
+def _scan_with_regex(
+    pattern: str, view: str, data: Array, documents: Array
+) -> Iterator[tuple[Array, Array]]:
+    stand_ins = unicode.stand_ins_for(unicode.needs_of(pattern))
+    encoding = "latin-1" if len(VIEWS[view]) == 256 else "utf-8"
+    offsets, matched = [int(documents[0])], []
     for start, end in pairwise(documents.tolist()):
-        text, done = str(data[start:end].data, "utf-8"), 0
-        shown = text if text.isascii() else unicode.shown(text, stand_ins)
-        edges = chain.from_iterable(match.span() for match in compiled.finditer(shown))
-        for edge in chain(edges, [len(text)]):
+        text, done = str(data[start:end].data, encoding), 0
+        shown = text if view == "text" else text.translate(VIEWS[view])
+        shown = shown if shown.isascii() else unicode.shown(shown, stand_ins)
+        for edge, is_match in _edges(pattern, shown):
             if edge > done:
-                offsets.append(offsets[-1] + len(text[done:edge].encode()))
+                offsets.append(offsets[-1] + len(text[done:edge].encode(encoding)))
+                matched.append(is_match)
                 done = edge
                 if len(offsets) > BLOCK:
-                    yield np.array(offsets, np.uint32)
-                    del offsets[:-1]
-    if len(offsets) > 1:
-        yield np.array(offsets, np.uint32)
+                    yield np.array(offsets, np.uint32), np.array(matched)
+                    del offsets[:-1], matched[:]
+    if matched:
+        yield np.array(offsets, np.uint32), np.array(matched)
+
+
+def _edges(pattern: str, text: str) -> Iterator[tuple[int, bool]]:
+    """Where each match ends, and each gap. Raises if finding them takes out of all proportion."""
+    # `regex` times one search by the clock of the whole process, which every core moves on.
+    timeout = _SPARE_SECONDS * (os.cpu_count() or 1) + len(text) * _SECONDS_A_CHARACTER / 100
+    matches, spent = compile_pattern(pattern).finditer(text, timeout=timeout), 0.0
+    try:
+        while True:
+            began = time.thread_time()
+            spans = [match.span() for match in islice(matches, _MATCHES_TIMED_TOGETHER)]
+            spent += time.thread_time() - began
+            if not spans:
+                break
+            if spent > _SPARE_SECONDS + spans[-1][1] * _SECONDS_A_CHARACTER:
+                raise TimeoutError
+            for start, end in spans:
+                yield from ((start, False), (end, True))
+    except TimeoutError:
+        raise BpeSparkError(
+            f"the pattern {pattern} backtracks for too long on a text that begins {text[:20]!r}. "
+            "Bound its repeats, as in {1,200}, or make them possessive, as in ++."
+        ) from None
+    yield len(text), False

@@ -1,118 +1,220 @@
-"""Cut special tokens out of documents, as `tokenizers` finds them: leftmost, then longest."""
+"""Cut added tokens out of text, as `tokenizers` finds them: leftmost, then longest.
 
-from collections.abc import Collection, Sequence
+The tokens are in a trie, so the time that a text takes does not depend on how many there are.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from bpe_spark.kernels.jit import (
-    Array,
-    Pointer,
-    helper,
-    int64,
-    kernel,
-    lowest_bit,
-    match64,
-    pointer,
+from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, lowest_bit, pointer
+from bpe_spark.kernels.words import offsets_of
+from bpe_spark.text.characters import previous
+from bpe_spark.text.dialect import WORD_CHARACTER
+from bpe_spark.text.editing import (
+    STRIDE,
+    WORD,
+    after_spaces,
+    before_spaces,
+    copy_text,
+    kind_at,
+    space_kinds,
 )
-from bpe_spark.kernels.words import Words, copy_spans, offsets_of
+from bpe_spark.text.sieve import sieve_of, sift
+from bpe_spark.text.tables import stored
+from bpe_spark.text.unicode import members
 
-_WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
-    map(chr, range(0x2000, 0x200B))
-)
-_SPACES = np.array([int.from_bytes(space.encode()) for space in _WHITE_SPACE])
+TAKES_SPACE_BEFORE, TAKES_SPACE_AFTER, SINGLE_WORD, LEFT_AS_TEXT = 1, 2, 4, 8
+"""A token's flags. One that is left as text still hides the tokens that it overlaps."""
+
+# The trie is a hash table of edges. A slot holds a node's number and a byte, and below those the
+# number + 1 of the token that ends there. The edge in slot i leads to node `_FIRST_NODE` + i.
+_ROOT, _FIRST_NODE = 1, 2
+_TOKEN_BITS = 24
+_TOKEN_MASK = (1 << _TOKEN_BITS) - 1
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64
+_BYTES_A_TOKEN = 16  # Room is first made for a token in every so many bytes of text.
 
 
 class Segments(NamedTuple):
-    """The stretches of text between special tokens. Some may be empty."""
+    """The stretches of text between added tokens. Some may be empty."""
 
     data: Array
     offsets: Array
     followers: Array
-    """The index of the special token after each segment, or -1 where its document ends."""
+    """The index of the added token after each segment, or -1 where its document ends."""
+    pieces: Array
+    """`offsets`, or finer ones if some splitting has been done. No word spans two pieces."""
+    left_as_text: int = 0
+    """How often a token occurred that has the flag `LEFT_AS_TEXT`."""
 
 
-class SpecialTokens:
-    """Those `tokens` that are in `take_space` also take the white space before them."""
+class AddedTokens:
+    """Token `indices[i]` is `spellings[i]`, with `flags[i]`. If `marked`, a space is a "▁"."""
 
-    def __init__(self, tokens: Sequence[str], take_space: Collection[str] = ()) -> None:
-        spellings = [token.encode() for token in tokens]
-        order = sorted(range(len(tokens)), key=lambda index: -len(spellings[index]))
-        self._tokens = Words.of({spellings[index]: index for index in order})
-        self._take_space = np.array([token in take_space for token in tokens], bool)
-        self._openings = np.zeros((256, 256), bool)
-        for spelling in spellings:
-            self._openings[tuple(spelling[:2])] = True
+    def __init__(
+        self, spellings: Sequence[bytes], indices: Sequence[int], flags: Sequence[int], marked: bool
+    ) -> None:
+        self._indices = np.array(indices, np.int64)
+        kinds = _word_kinds()[0] if any(flag & SINGLE_WORD for flag in flags) else space_kinds()
+        if marked:
+            kinds = np.where(np.arange(len(kinds)) == ord(" "), 0, kinds)
+        openings = np.zeros((256, 256), np.uint8)
+        for opening in {spelling[:2] for spelling in spellings}:
+            openings[tuple(opening)] = True
+        sieve = sieve_of(np.flatnonzero(openings.any(axis=1)).tolist())
+        self._tables = (sieve, openings, _trie(spellings), np.array(flags, np.uint8), kinds)
 
-    def cut(self, data: Array, documents: Array) -> Segments:
-        if self._tokens.rows:
-            found = _find(data, documents, *self._tokens, self._take_space, self._openings)
-            if len(found):
-                return _remove(data, documents, *found.T)
-        return Segments(data, documents, np.full(len(documents) - 1, -1))
+    def cut(self, segments: Segments) -> Segments:
+        data, offsets, followers, _, left_as_text = segments
+        room = (int(offsets[-1]) - int(offsets[0])) // _BYTES_A_TOKEN
+        while True:
+            found = np.empty((room, 4), np.uint32)
+            count, passed = _find(data, offsets, *self._tables, found)
+            if count <= room:
+                break
+            room = count
+        if count:
+            data, offsets, followers = _remove(
+                data, offsets, followers, found[:count], self._indices
+            )
+        elif not passed:
+            return segments
+        return Segments(data, offsets, followers, offsets, left_as_text + passed)
 
 
-def _remove(data: Array, documents: Array, starts: Array, ends: Array, tokens: Array) -> Segments:
-    holders = documents.searchsorted(starts, "right")
-    segment_starts = np.insert(documents[:-1], holders, ends)
-    offsets = offsets_of(np.insert(documents[1:], holders - 1, starts) - segment_starts)
-    kept = np.empty(offsets[-1], np.uint8)
-    copy_spans(data, segment_starts, offsets, 1, kept)
-    return Segments(kept, offsets, np.insert(np.full(len(documents) - 1, -1), holders - 1, tokens))
+@stored
+def _word_kinds() -> list[Array]:
+    kinds = (WORD * members(WORD_CHARACTER)).astype(np.uint8)
+    kinds[: len(space_kinds())] |= space_kinds()
+    return [kinds]
+
+
+def _trie(spellings: Sequence[bytes]) -> Array:
+    data = np.frombuffer(bytearray().join(spellings), np.uint8)
+    offsets = offsets_of(np.array(list(map(len, spellings))))
+    slots = np.zeros(1 << (8 * len(spellings)).bit_length(), np.int64)
+    while not _fill(data, offsets, slots):
+        slots = np.zeros(2 * len(slots), np.int64)
+    return slots
 
 
 @helper
-def _before_spaces(text: Pointer, floor: int, at: int) -> int:
-    character = size = 0
-    while at - size > floor:
-        size += 1
-        character |= int64(text[at - size]) << 8 * (size - 1)
-        if text[at - size] & 0xC0 != 0x80:
-            if character not in _SPACES:
-                break
-            at, character, size = at - size, 0, 0
-    return at
+def _slot_of(slots: Pointer, mask: int, edge: int) -> int:
+    """The slot that holds `edge`, or else the empty one where it would go."""
+    slot = edge * _GOLDEN_RATIO >> 32 & mask
+    while slots[slot] and slots[slot] >> _TOKEN_BITS != edge:
+        slot = slot + 1 & mask
+    return slot
+
+
+@kernel
+def _fill(data: Array, offsets: Array, slots: Array) -> bool:
+    """Put the tokens in the trie, unless that takes over half of the `slots`."""
+    used = 0
+    for token in range(len(offsets) - 1):
+        node, slot = _ROOT, 0
+        for at in range(int64(offsets[token]), int64(offsets[token + 1])):
+            edge = node << 8 | data[at]
+            slot = _slot_of(pointer(slots), len(slots) - 1, edge)
+            node = slot + _FIRST_NODE
+            if not slots[slot]:
+                slots[slot] = edge << _TOKEN_BITS
+                used += 1
+                if 2 * used > len(slots):
+                    return False
+        if not slots[slot] & _TOKEN_MASK:
+            slots[slot] |= token + 1
+    return True
+
+
+@helper
+def _longest(text: Pointer, at: int, end: int, slots: Pointer, mask: int) -> tuple[int, int]:
+    """The longest token that starts at `text[at]`, or -1, and where it ends."""
+    token, stop, node = -1, at, _ROOT
+    while at < end:
+        slot = _slot_of(slots, mask, node << 8 | text[at])
+        if not slots[slot]:
+            break
+        node, at = slot + _FIRST_NODE, at + 1
+        if slots[slot] & _TOKEN_MASK:
+            token, stop = (slots[slot] & _TOKEN_MASK) - 1, at
+    return token, stop
 
 
 @kernel
 def _find(
     data: Array,
-    documents: Array,
-    spellings: Array,
     offsets: Array,
-    indices: Array,
-    take_space: Array,
+    sieve: Array,
     openings: Array,
-) -> Array:
-    """A row of (start, end, index) for each occurrence. Tokens are listed longest first."""
-    text, found, count = pointer(data), np.empty((64, 3), np.int64), 0
-    low, high = np.uint8(255), np.uint8(0)
-    for offset in offsets[:-1]:
-        low, high = min(low, spellings[offset]), max(high, spellings[offset])
-    document, free, last = 0, int64(documents[0]), int64(documents[-1])
-    for chunk in range(free, last, 64):
-        whole = chunk + 64 <= last
-        maybe = match64(text, chunk, low, high) if whole else np.uint64((1 << last - chunk) - 1)
+    slots: Array,
+    flags: Array,
+    kinds: Array,
+    found: Array,
+) -> tuple[int, int]:
+    """Fill `found`, as far as it goes, with rows of (segment, start, end, token).
+
+    Returns how many there are, and how many tokens were left as text. The search has reached
+    `free`, and the last token took the text up to `taken`, which its white space may put further.
+    """
+    text, opens, kind_of, last = pointer(data), pointer(openings), pointer(kinds), len(kinds) - 1
+    free, total = int64(offsets[0]), int64(offsets[-1])
+    segment = count = passed = taken = 0
+    for chunk in range(free, total, 64):
+        maybe = sift(text, chunk, total, pointer(sieve))
         while maybe:
             at = chunk + lowest_bit(maybe)
             maybe &= maybe - np.uint64(1)
-            if at < free or not openings[text[at], text[min(at + 1, last - 1)]]:
+            if at < free or not opens[int64(text[at]) << 8 | text[min(at + 1, total - 1)]]:
                 continue
-            while documents[document + 1] <= at:
-                document += 1
-            for token in range(len(indices)):
-                size, same = int64(offsets[token + 1]) - offsets[token], 0
-                if at + size > documents[document + 1]:
-                    continue
-                while same < size and text[at + same] == spellings[offsets[token] + same]:
-                    same += 1
-                if same == size:
-                    if count == len(found):
-                        found = np.concatenate((found, found))
-                    floor = max(free, documents[document]) if take_space[indices[token]] else at
-                    free = at + size
-                    found[count, 0] = _before_spaces(text, floor, at)
-                    found[count, 1], found[count, 2] = free, indices[token]
-                    count += 1
-                    break
-    return found[:count]
+            while offsets[segment + 1] <= at:
+                segment += 1
+            floor, end = int64(offsets[segment]), int64(offsets[segment + 1])
+            token, free = _longest(text, at, end, pointer(slots), len(slots) - 1)
+            if token < 0:
+                continue
+            flag, stop, taken = flags[token], free, max(taken, floor)
+            if flag & LEFT_AS_TEXT:
+                passed += 1
+                continue
+            if flag & SINGLE_WORD and (
+                (at > floor and kind_at(text, previous(text, at), kind_of, last) == WORD)
+                or (stop < end and kind_at(text, stop, kind_of, last) == WORD)
+            ):
+                continue
+            if flag & TAKES_SPACE_AFTER:
+                stop = after_spaces(text, max(stop, taken), end, kind_of, last)
+            if flag & TAKES_SPACE_BEFORE:
+                at = max(before_spaces(text, taken, at, kind_of, last), taken)
+            if at < stop:
+                if count < len(found):
+                    found[count, 0], found[count, 1] = segment, max(at, taken)
+                    found[count, 2], found[count, 3] = stop, token
+                count, taken = count + 1, stop
+    return count, passed
+
+
+@kernel
+def _remove(
+    data: Array, offsets: Array, followers: Array, found: Array, indices: Array
+) -> tuple[Array, Array, Array]:
+    """The data, offsets and followers of the segments that are left around the tokens `found`."""
+    new_data = np.empty(offsets[-1] - offsets[0] + STRIDE, np.uint8)
+    new_offsets = np.empty(len(offsets) + len(found), np.uint32)
+    new_followers = np.empty(len(followers) + len(found), np.int64)
+    text, write, start = pointer(data), pointer(new_data), int64(offsets[0])
+    new_offsets[0] = size = segment = row = 0
+    for new in range(len(new_followers)):
+        if row < len(found) and found[row, 0] == segment:
+            end, following = int64(found[row, 1]), int64(found[row, 2])
+            new_followers[new] = indices[found[row, 3]]
+            row += 1
+        else:
+            end = following = int64(offsets[segment + 1])
+            new_followers[new] = followers[segment]
+            segment += 1
+        new_offsets[new + 1] = size = copy_text(text, start, end, len(data), write, size)
+        start = following
+    return new_data[:size], new_offsets, new_followers

@@ -1,7 +1,9 @@
-"""From documents to words: cut out special tokens, normalise, and scan."""
+"""From documents to words: cut out added tokens, normalise, and scan."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,12 +11,15 @@ import pyarrow as pa
 from bpe_spark.errors import LongWordError
 from bpe_spark.kernels.jit import Array
 from bpe_spark.kernels.table import MAX_WORD_BYTES
-from bpe_spark.kernels.words import from_strings
-from bpe_spark.text.normalize import lowercased_ascii, normal_form, replacing, with_prefix_space
-from bpe_spark.text.repertoire import BERT_ACCENTS, BERT_CONTROLS
-from bpe_spark.text.rewriting import Rewriter
-from bpe_spark.text.scanner import Scanner, scanner_for
-from bpe_spark.text.specials import Segments, SpecialTokens
+from bpe_spark.kernels.words import from_strings, offsets_of
+from bpe_spark.text import specials
+from bpe_spark.text.editing import without_empty
+from bpe_spark.text.scanner import BLOCK, Scanner
+from bpe_spark.text.specials import AddedTokens, Segments
+from bpe_spark.text.steps import SPLITS, Operation, Step, operations, scanners_of
+
+_PIECES_IN_A_BLOCK = BLOCK // 4  # About as many words as a scanner yields at a time.
+_ONE_DOCUMENT = np.array([-1])
 
 
 @dataclass(frozen=True)
@@ -22,60 +27,154 @@ class SplitSettings:
     """Everything that decides which words a text has."""
 
     patterns: tuple[str, ...]
-    """Portable patterns. Each splits the words of the one before."""
+    """Portable patterns, which come last. Each splits the words of the one before."""
     special_tokens: tuple[str, ...] = ()
+    """All the added tokens, special or not."""
     take_space: tuple[str, ...] = ()
-    """The special tokens that take the white space before them."""
+    """The tokens that take the white space before them."""
     normalize: str | None = None
     lowercase: bool = False
     add_prefix_space: bool = False
     space_marker: bool = False
-    """Whether "▁" is a space. A prefix space then goes even before another, as in Llama 2."""
+    """Whether a space stands for "▁". A prefix space then goes even before another."""
     bert: bool = False
     """Whether control characters are removed. BERT's other changes are left to the pattern."""
     strip_accents: bool = False
     """Only with `bert`."""
 
+    # The rest are for other people's files.
+    steps: tuple[Step, ...] = ()
+    """What comes before the patterns, where the options above cannot say it."""
+    take_space_after: tuple[str, ...] = ()
+    single_word: tuple[str, ...] = ()
+    """The tokens that are only text where they touch a letter or a digit."""
+    normalized: tuple[str, ...] = ()
+    """The tokens that are normalised, and then found in the normalised text."""
+    left_as_text: tuple[str, ...] = ()
+    """The tokens that are counted, but not cut out."""
+
+    def __post_init__(self) -> None:
+        """A stored record has each step as a list."""
+        object.__setattr__(self, "steps", tuple(Step(*step) for step in self.steps))
+
+    @property
+    def all_steps(self) -> list[Step]:
+        return [
+            *(self.steps or self._option_steps()),
+            *(Step("Isolated", p) for p in self.patterns),
+        ]
+
+    @property
+    def splits_text(self) -> bool:
+        """False if the text between two added tokens is one word, as in Llama 2."""
+        return any(step.kind in SPLITS for step in self.all_steps)
+
+    def _option_steps(self) -> Iterator[Step]:
+        """In the order of the saved file."""
+        wanted = [
+            (Step(self.normalize or ""), self.normalize),
+            (Step("bert_controls"), self.bert),
+            (Step("nfd"), self.strip_accents),
+            (Step("bert_accents"), self.strip_accents),
+            (Step("lowercase"), self.lowercase),
+            (Step("space_marker"), self.space_marker),
+            (Step("prepend", " "), self.add_prefix_space and self.space_marker),
+            (Step("added_tokens", view="marked" if self.space_marker else "text"), self.normalized),
+            (Step("prefix", " "), self.add_prefix_space and not self.space_marker),
+        ]
+        return (step for step, condition in wanted if condition)
+
 
 class Splitter:
-    """Build it once on the driver, since that compiles the patterns, and send it to tasks."""
+    """It pickles as its settings: each machine keeps the compiled tables on its own disk."""
 
     def __init__(self, settings: SplitSettings) -> None:
         self.settings = settings
-        self.scanners = [scanner_for(pattern) for pattern in settings.patterns]
-        self._specials = SpecialTokens(settings.special_tokens, settings.take_space)
-        self._rewriters = list(_rewriters(settings))
+        steps = settings.all_steps
+        # Splits that change no text and come last are made a block at a time, in `words`.
+        last = max((at + 1 for at, s in enumerate(steps) if s.kind != "Isolated"), default=0)
+        self.scanners = scanners_of(steps[last:])
+        self._operations = list(_operations(settings, steps[:last]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Splitter, (self.settings,)
 
     def segments(self, documents: pa.StringArray) -> Segments:
-        """The normalised text between special tokens."""
-        settings = self.settings
-        data, offsets, followers = self._specials.cut(*from_strings(documents))
-        for rewriter in self._rewriters:
-            data, offsets = rewriter.apply(data, offsets)
-        if settings.lowercase:
-            data, offsets = lowercased_ascii(data, offsets)
-        if settings.add_prefix_space:
-            data, offsets = with_prefix_space(data, offsets, settings.space_marker)
-        return Segments(data, offsets, followers)
+        """The text between added tokens, normalised, and without any removed delimiters."""
+        return self.segments_of(*from_strings(documents))
 
-    def words(self, segments: Segments) -> Iterator[Array]:
-        """Yield the offsets of words in `segments.data`, in consecutive blocks."""
-        for offsets in _scan(self.scanners, segments.data, segments.offsets):
-            if offsets[-1] - offsets[0] > MAX_WORD_BYTES:
-                _check_lengths(segments.data, offsets)
+    def segments_of(self, data: Array, offsets: Array) -> Segments:
+        """As `segments`, given valid UTF-8 and the uint32 offsets of documents in it."""
+        followers = _ONE_DOCUMENT.repeat(len(offsets) - 1)
+        segments = Segments(data, offsets, followers, offsets)
+        for operation in self._operations:
+            segments = operation(segments)
+        return segments
+
+    def words(self, segments: Segments, longest: int | None = MAX_WORD_BYTES) -> Iterator[Array]:
+        """Yield the offsets of words in `segments.data`, in consecutive blocks.
+
+        A word of over `longest` bytes is an error.
+        """
+        if self.scanners:
+            blocks = _scan(self.scanners, segments.data, segments.pieces)
+        else:
+            blocks = _in_blocks(segments.pieces)
+        for offsets in blocks:
+            if longest and offsets[-1] - offsets[0] > longest:
+                _check_lengths(segments.data, offsets, longest)
             yield offsets
 
+    def line(self, text: bytes) -> tuple[Segments, Array]:
+        """The segments of one short document, and the offsets of all its words."""
+        data = np.frombuffer(bytearray(text), np.uint8)
+        segments = self.segments_of(data, np.array((0, len(text)), np.uint32))
+        offsets = segments.pieces
+        for scanner in self.scanners:
+            offsets = scanner.scan_whole(segments.data, offsets)
+        return segments, offsets if self.scanners else without_empty(offsets)
 
-def _rewriters(settings: SplitSettings) -> Iterator[Rewriter]:
-    """In the order of the saved file's normalisers. Neighbouring replacements share a pass."""
-    if settings.normalize:
-        yield normal_form(settings.normalize)
-    removed = BERT_CONTROLS if settings.bert else ""
-    if settings.strip_accents:
-        yield from (replacing(removed), normal_form("nfd"))
-        removed = BERT_ACCENTS
-    if removed or settings.lowercase or settings.space_marker:
-        yield replacing(removed, settings.lowercase, settings.space_marker)
+
+def normalized_spellings(tokens: Sequence[str], steps: Sequence[Step]) -> list[bytes]:
+    """What the normalisers `steps` make of each token."""
+    spellings = [token.encode() for token in tokens]
+    data = np.frombuffer(bytearray().join(spellings), np.uint8)
+    offsets = offsets_of(np.array(list(map(len, spellings))))
+    segments = Splitter(SplitSettings((), steps=tuple(steps))).segments_of(data, offsets)
+    text = segments.data.tobytes()
+    return [text[start:end] for start, end in pairwise(segments.offsets.tolist())]
+
+
+def _operations(settings: SplitSettings, steps: list[Step]) -> Iterator[Operation]:
+    tokens, late = settings.special_tokens, set(settings.normalized)
+    yield from _cutting(settings, [t for t in tokens if t not in late], [], "text")
+    for at, step in enumerate(steps):
+        if step.kind == "added_tokens":
+            yield from operations(steps[:at])
+            yield from _cutting(settings, [t for t in tokens if t in late], steps[:at], step.view)
+            yield from operations(steps[at + 1 :])
+            return
+    yield from operations(steps)
+
+
+def _cutting(
+    settings: SplitSettings, tokens: Sequence[str], normalizers: Sequence[Step], view: str
+) -> Iterator[Operation]:
+    """The operation that cuts `tokens` out, if there are any."""
+    flags = dict.fromkeys(tokens, 0)
+    for flag, having in [
+        (specials.TAKES_SPACE_BEFORE, settings.take_space),
+        (specials.TAKES_SPACE_AFTER, settings.take_space_after),
+        (specials.SINGLE_WORD, settings.single_word),
+        (specials.LEFT_AS_TEXT, settings.left_as_text),
+    ]:
+        for token in flags.keys() & having:
+            flags[token] |= flag
+    if flags:
+        index_of = {token: index for index, token in enumerate(settings.special_tokens)}
+        spellings = normalized_spellings(list(flags), normalizers)
+        indices = [index_of[token] for token in flags]
+        yield AddedTokens(spellings, indices, list(flags.values()), view == "marked").cut
 
 
 def _scan(scanners: Sequence[Scanner], data: Array, offsets: Array) -> Iterator[Array]:
@@ -85,13 +184,20 @@ def _scan(scanners: Sequence[Scanner], data: Array, offsets: Array) -> Iterator[
     return (inner for block in blocks for inner in _scan(scanners[1:], data, block))
 
 
-def _check_lengths(data: Array, offsets: Array) -> None:
+def _in_blocks(pieces: Array) -> Iterator[Array]:
+    for start in range(0, len(pieces) - 1, _PIECES_IN_A_BLOCK):
+        block = without_empty(pieces[start : start + _PIECES_IN_A_BLOCK + 1])
+        if len(block) > 1:
+            yield block
+
+
+def _check_lengths(data: Array, offsets: Array, limit: int) -> None:
     longest = np.diff(offsets).argmax()
     word = data[offsets[longest] : offsets[longest + 1]]
-    if len(word) > MAX_WORD_BYTES:
+    if len(word) > limit:
         raise LongWordError(
             f"the pattern leaves a pre-token of {len(word):,} bytes, which begins "
             f"{word[:20].tobytes().decode(errors='ignore')!r}, and the limit is "
-            f"{MAX_WORD_BYTES >> 20} MiB. Break that text into lines, or train with a pattern "
+            f"{limit >> 20} MiB. Break that text into lines, or train with a pattern "
             r"that has a bounded repeat, such as \p{L}{1,200}."
         )

@@ -4,14 +4,20 @@ The `regex` package may know a later version, in which new characters are letter
 is shown a stand-in for each character that Unicode 16 classes otherwise.
 """
 
-from functools import cache
+from functools import cache, lru_cache
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
+import regex
 
 CODE_POINTS = 0x110000
 _UNASSIGNED = 0x378
 _RECLASSED = {0x295: 0x296}  # ʕ was a lowercase letter, like ʖ, until Unicode 17.
+_TURKISH = {0x130: 0x12E, 0x131: 0x12F}  # Only `regex` takes İ and ı for cases of i. Į is alike.
+_SURROGATES = slice(0xD800, 0xE000)
+_ESCAPED_POINT = regex.compile(r"\\(?|x\{(\p{AHex}+)\}|u(\p{AHex}{4})|U(\p{AHex}{8}))")
 
 # Lengths, in hexadecimal, of the runs of unassigned and assigned code points, turn by turn.
 _RUNS = """
@@ -64,11 +70,49 @@ def stand_ins() -> npt.NDArray[np.uint32]:
     return table
 
 
-def stand_ins_for(pattern: str) -> npt.NDArray[np.uint32]:
-    """`stand_ins`, except that a character which the pattern spells out stands for itself."""
+class Needs(NamedTuple):
+    """What about a pattern bears on its stand-ins."""
+
+    ignores_case: bool
+    spelled: tuple[int, ...]
+    """The code points beyond ASCII that it holds, as themselves or as escapes, in order."""
+
+
+def needs_of(pattern: str) -> Needs:
+    points = {*map(ord, pattern), *(int(digits, 16) for digits in _ESCAPED_POINT.findall(pattern))}
+    spelled = sorted(point for point in points if 0x80 <= point < CODE_POINTS)
+    return Needs(bool(regex.search(r"\(\?[a-z]*i", pattern)), tuple(spelled))
+
+
+@lru_cache(maxsize=4)
+def stand_ins_for(needs: Needs) -> npt.NDArray[np.uint32]:
+    """`stand_ins`, such that each is in the same ranges of a pattern as what it stands for."""
     table = stand_ins().copy()
-    table[code_points(pattern)] = code_points(pattern)
+    if needs.ignores_case:
+        table[list(_TURKISH)] = list(_TURKISH.values())
+    for low, high in pairwise([*needs.spelled, CODE_POINTS]):
+        if _UNASSIGNED <= low < high - 1:
+            between = table[low + 1 : high]
+            unassigned = between == _UNASSIGNED
+            between[unassigned] = _still_unassigned(np.flatnonzero(unassigned) + low + 1)
+    table[list(needs.spelled)] = needs.spelled
+    table[_SURROGATES] = _UNASSIGNED
     return table
+
+
+def _still_unassigned(points: npt.NDArray[np.int64]) -> int:
+    """One of `points` that `regex` has not assigned either, or else the first."""
+    found = (point for point in points if regex.match(r"\p{Cn}", chr(point)))
+    return next(found, points[0] if len(points) else _UNASSIGNED)
+
+
+def members(character_set: str) -> npt.NDArray[np.bool_]:
+    """Whether each code point is in a set such as `\\p{M}`, by Unicode 16."""
+    points = np.flatnonzero(stand_ins() == np.arange(CODE_POINTS)).astype(np.uint32)
+    inside = np.zeros(CODE_POINTS, bool)
+    for run in regex.finditer(f"(?V1){character_set}+", text_of(points)):
+        inside[points[run.start() : run.end()]] = True
+    return inside[stand_ins()]
 
 
 def shown(text: str, table: npt.NDArray[np.uint32]) -> str:

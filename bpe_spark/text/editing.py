@@ -1,0 +1,216 @@
+"""Copy texts with something added or left out: a prefix, white space, a pattern's matches.
+
+Texts are `data` and `offsets`, and each function returns the new ones.
+"""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.kernels.jit import Array, Pointer, copy_stride, helper, int64, kernel, pointer
+from bpe_spark.text.characters import decode, previous
+from bpe_spark.text.repertoire import WHITE_SPACE, characters
+
+STRIDE = 32
+"""Bytes that `copy_text` moves at once. It may write this far past the end of a copy."""
+SPACE, WORD = 1, 2
+"""Kinds of characters, in a table by code point whose last entry is for all later ones."""
+EVERY_TEXT = np.empty(0, bool)
+_MOST_BYTES = 2**32 - 1
+
+
+def utf8(text: str) -> Array:
+    return np.frombuffer(bytearray(text.encode()), np.uint8)
+
+
+@cache
+def space_kinds() -> Array:
+    points = list(map(ord, characters(WHITE_SPACE)))
+    kinds = np.zeros(max(points) + 2, np.uint8)
+    kinds[points] = SPACE
+    return kinds
+
+
+def _room(size: int) -> Array:
+    if size > _MOST_BYTES:
+        raise BpeSparkError("the tokenizer's normaliser makes over 4 GiB of one batch of text.")
+    return np.empty(size + STRIDE, np.uint8)
+
+
+@helper
+def copy_text(source: Pointer, start: int, end: int, limit: int, target: Pointer, to: int) -> int:
+    """Returns where the copy ends in `target`. `source` may be read up to `limit`."""
+    if end + STRIDE > limit:
+        for step in range(end - start):
+            target[to + step] = source[start + step]
+    else:
+        copy_stride(source, start, target, to, STRIDE)
+        for step in range(STRIDE, end - start, STRIDE):
+            copy_stride(source, start + step, target, to + step, STRIDE)
+    return to + end - start
+
+
+@helper
+def kind_at(text: Pointer, at: int, kind_of: Pointer, last: int) -> int:
+    return kind_of[min(decode(text, at)[0], last)]
+
+
+@helper
+def after_spaces(text: Pointer, at: int, end: int, kind_of: Pointer, last: int) -> int:
+    while at < end and kind_at(text, at, kind_of, last) == SPACE:
+        at = decode(text, at)[1]
+    return at
+
+
+@helper
+def before_spaces(text: Pointer, floor: int, at: int, kind_of: Pointer, last: int) -> int:
+    while at > floor and kind_at(text, previous(text, at), kind_of, last) == SPACE:
+        at = previous(text, at)
+    return at
+
+
+@kernel
+def stripped(
+    data: Array, offsets: Array, left: bool, right: bool, kinds: Array
+) -> tuple[Array, Array]:
+    """Without white space on the `left` and `right` of each text."""
+    new_data = np.empty(offsets[-1] - offsets[0] + STRIDE, np.uint8)
+    text, kind_of, last = pointer(data), pointer(kinds), len(kinds) - 1
+    new_offsets, write, size = np.empty_like(offsets), pointer(new_data), 0
+    new_offsets[0] = 0
+    for row in range(len(offsets) - 1):
+        start, end = int64(offsets[row]), int64(offsets[row + 1])
+        start = after_spaces(text, start, end, kind_of, last) if left else start
+        end = before_spaces(text, start, end, kind_of, last) if right else end
+        new_offsets[row + 1] = size = copy_text(text, start, end, len(data), write, size)
+    return new_data[:size], new_offsets
+
+
+def prefixed(
+    data: Array, offsets: Array, prefix: Array, always: bool, chosen: Array = EVERY_TEXT
+) -> tuple[Array, Array]:
+    """Start each `chosen` text that is not empty with `prefix`: `always`, or unless it does."""
+    size = int(offsets[-1]) - int(offsets[0])
+    room = _room(size + len(prefix) * (min(size, len(offsets)) + 1))
+    return _prefix(data, offsets, prefix, always, chosen, room)
+
+
+@kernel
+def _prefix(
+    data: Array, offsets: Array, prefix: Array, always: bool, chosen: Array, new_data: Array
+) -> tuple[Array, Array]:
+    text, added, write = pointer(data), pointer(prefix), pointer(new_data)
+    new_offsets, size = np.empty_like(offsets), 0
+    new_offsets[0] = 0
+    for row in range(len(offsets) - 1):
+        start, end = int64(offsets[row]), int64(offsets[row + 1])
+        if start < end:
+            lacks = always
+            for step in range(len(prefix)):
+                write[size + step] = added[step]
+                lacks |= start + step >= end or text[start + step] != added[step]
+            size += len(prefix) * (lacks and (len(chosen) == 0 or chosen[row]))
+            size = copy_text(text, start, end, len(data), write, size)
+        new_offsets[row + 1] = size
+    return new_data[:size], new_offsets
+
+
+class Edit(NamedTuple):
+    """What a match becomes: `before`, then the match itself if it is `kept`, then `after`."""
+
+    before: Array
+    kept: bool
+    after: Array
+
+
+REMOVAL = Edit(utf8(""), False, utf8(""))
+
+
+def edited(
+    data: Array, offsets: Array, blocks: Iterable[tuple[Array, Array]], edit: Edit
+) -> tuple[Array, Array, Array]:
+    """Apply `edit` to the words that match, given blocks of their offsets and of whether they do.
+
+    The third result is, for a `REMOVAL`, the new offsets of the words that are left.
+    """
+    end, growth = int(offsets[-1]), len(edit.before) + len(edit.after)
+    new_data, new_offsets = _room(end - int(offsets[0])), np.empty_like(offsets)
+    # Pages that no word reaches are never touched, and so take no memory.
+    ends = np.empty(len(new_data) if edit is REMOVAL else 1, np.uint32)
+    ends[0] = size = row = count = 0
+    for words, matched in blocks:
+        needed = size + end - int(words[0]) + growth * len(matched) + STRIDE
+        if growth and needed > len(new_data):
+            old, new_data = new_data, _room(needed + needed // 4)
+            new_data[:size] = old[:size]
+        size, row, count = _edit(
+            data, offsets, words, matched, *edit, new_data, new_offsets, ends, size, row, count
+        )
+    new_offsets[row:] = size
+    return new_data[:size], new_offsets, ends[: count + 1]
+
+
+@kernel
+def _edit(
+    data: Array,
+    offsets: Array,
+    words: Array,
+    matched: Array,
+    before: Array,
+    kept: bool,
+    after: Array,
+    new_data: Array,
+    new_offsets: Array,
+    ends: Array,
+    size: int,
+    row: int,
+    count: int,
+) -> tuple[int, int, int]:
+    """Go on from `size` bytes, `row` new offsets and `count` ends, and return all three."""
+    text, write, end_of = pointer(data), pointer(new_data), pointer(ends)
+    start_of, word_at = pointer(offsets), pointer(words)
+    adds, wants_ends = len(before) + len(after) > 0, len(ends) > 1
+    for word in range(len(matched)):
+        start, end, hit = int64(word_at[word]), int64(word_at[word + 1]), matched[np.uint64(word)]
+        while start_of[row] <= start:
+            new_offsets[row] = size
+            row += 1
+        if adds and hit:
+            size = copy_text(pointer(before), 0, len(before), 0, write, size)
+            size = copy_text(text, start, end if kept else start, len(data), write, size)
+            size = copy_text(pointer(after), 0, len(after), 0, write, size)
+        else:  # Copying a word that is then dropped is cheaper than a branch.
+            copy_text(text, start, end, len(data), write, size)
+            size += (end - start) * (1 - hit)
+        if wants_ends:
+            end_of[count + 1] = size
+            count += 1 - hit
+    return size, row, count
+
+
+@kernel
+def moved(marks: Array, old: Array, new: Array) -> Array:
+    """Where the `marks`, which are some of the `old` offsets, are among the `new` ones."""
+    result = np.empty_like(marks)
+    mark_at, old_at, new_at, write = pointer(marks), pointer(old), pointer(new), pointer(result)
+    mark = row = 0
+    while mark < len(marks):
+        write[mark] = new_at[row]
+        reached = old_at[row] == mark_at[mark]
+        mark += reached
+        row += 1 - reached
+    return result
+
+
+@kernel
+def without_empty(offsets: Array) -> Array:
+    """The offsets of those texts that are not empty."""
+    result, count = np.empty_like(offsets), 0
+    result[0] = offsets[0]
+    for row in range(1, len(offsets)):
+        result[count + 1] = offsets[row]
+        count += offsets[row] != offsets[row - 1]
+    return result[: count + 1]

@@ -1,0 +1,156 @@
+"""The steps between a document and its words, as data, and what runs each."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from bpe_spark.kernels.jit import Array
+from bpe_spark.text import editing
+from bpe_spark.text.editing import REMOVAL, Edit, edited, moved, prefixed, utf8
+from bpe_spark.text.normalize import (
+    NORMAL_FORMS,
+    REPLACEMENTS,
+    lowercased_ascii,
+    normal_form,
+    replacing,
+)
+from bpe_spark.text.precompiled import Precompiled
+from bpe_spark.text.scanner import Scanner, scanner_for, scanners_for
+from bpe_spark.text.specials import Segments
+
+
+class Step(NamedTuple):
+    """A normaliser or a pre-tokenizer. Stored counts hold these, so their meaning is fixed.
+
+    | kind | what it does to each piece of text |
+    |---|---|
+    | one of `NORMAL_FORMS` or `REPLACEMENTS` | changes its characters |
+    | precompiled | applies the SentencePiece table whose base 64 is `text` |
+    | strip | removes white space from the sides named in `text`: "left", "right" or both |
+    | prepend, prefix | starts it with `text`: always, or unless it starts so |
+    | prefix_first | as prefix, but only at the start of a document |
+    | replace, surround | puts `content` in place of each match of `text`, or on both sides |
+    | added_tokens | cuts out the added tokens that are matched after normalising |
+    | Isolated, Removed, Contiguous, MergedWithPrevious, MergedWithNext | splits at `text` |
+    """
+
+    kind: str
+    text: str = ""
+    content: str = ""
+    view: str = "text"
+    """How a pattern sees the bytes: one of `VIEWS`."""
+    invert: bool = False
+    """Whether the delimiters of a split are what the pattern does not match."""
+
+
+Operation = Callable[[Segments], Segments]
+_Change = Callable[[Array, Array], tuple[Array, Array]]
+
+_JOINS: dict[str, Callable[[Array, Array], Array]] = {
+    "Contiguous": lambda left, right: left == right,
+    "MergedWithPrevious": lambda left, right: right & ~left,
+    "MergedWithNext": lambda left, right: left & ~right,
+}
+"""Whether two neighbours stay one piece, given whether each is a delimiter."""
+SPLITS = ("Isolated", "Removed", *_JOINS)
+
+
+def operations(steps: Sequence[Step]) -> Iterator[Operation]:
+    """What runs `steps`. Neighbours share a pass where they can."""
+    for kind, group in groupby(
+        steps, lambda step: "table" if step.kind in REPLACEMENTS else step.kind
+    ):
+        if kind == "table":
+            names = tuple(step.kind for step in group)
+            yield partial(_changed, replacing(names).apply)
+            if "lowercase" in names:
+                yield partial(_changed, lowercased_ascii)
+        elif kind == "Isolated":
+            yield from (partial(_isolated, scanner) for scanner in scanners_of(list(group)))
+        else:
+            yield from map(_operation, group)
+
+
+def scanners_of(steps: Sequence[Step]) -> list[Scanner]:
+    """For splits that are all `Isolated`."""
+    groups = groupby(steps, lambda step: step.view)
+    return [each for view, group in groups for each in scanners_for([s.text for s in group], view)]
+
+
+def _operation(step: Step) -> Operation:
+    if step.kind == "prefix_first":
+        return partial(_first_prefixed, utf8(step.text))
+    if step.kind == "Removed":
+        return partial(_removed, scanner_for(step.text, step.view), step.invert)
+    if step.kind in _JOINS:
+        return partial(_joined, scanner_for(step.text, step.view), step.invert, _JOINS[step.kind])
+    return partial(_changed, _change(step))
+
+
+def _change(step: Step) -> _Change:
+    if step.kind in NORMAL_FORMS:
+        return normal_form(step.kind).apply
+    if step.kind == "precompiled":
+        return Precompiled.of(step.text).apply
+    if step.kind == "strip":
+        how = ("left" in step.text, "right" in step.text, editing.space_kinds())
+        return lambda data, offsets: editing.stripped(data, offsets, *how)
+    if step.kind in ("prepend", "prefix"):
+        return partial(prefixed, prefix=utf8(step.text), always=step.kind == "prepend")
+    surrounds = {"replace": False, "surround": True}[step.kind]
+    scanner, content = scanner_for(step.text, step.view), utf8(step.content)
+    edit = Edit(content, surrounds, content if surrounds else utf8(""))
+    return lambda data, offsets: edited(data, offsets, scanner.matches(data, offsets), edit)[:2]
+
+
+def _changed(change: _Change, segments: Segments) -> Segments:
+    old_data, offsets, followers, old_pieces, left_as_text = segments
+    data, pieces = change(old_data, old_pieces)
+    if pieces is old_pieces:
+        return segments
+    offsets = pieces if offsets is old_pieces else moved(offsets, old_pieces, pieces)
+    return Segments(data, offsets, followers, pieces, left_as_text)
+
+
+def _first_prefixed(prefix: Array, segments: Segments) -> Segments:
+    offsets, pieces = segments.offsets, segments.pieces
+    chosen = np.ones(len(offsets), bool)
+    chosen[1:] = segments.followers < 0
+    if pieces is not offsets:
+        starts = offsets[:-1][chosen[:-1] & (np.diff(offsets) > 0)]
+        chosen = np.zeros(len(pieces), bool)
+        chosen[pieces.searchsorted(starts, "right") - 1] = True
+    return _changed(partial(prefixed, prefix=prefix, always=False, chosen=chosen), segments)
+
+
+def _isolated(scanner: Scanner, segments: Segments) -> Segments:
+    return segments._replace(pieces=scanner.scan_whole(segments.data, segments.pieces))
+
+
+def _delimiters(
+    scanner: Scanner, invert: bool, segments: Segments
+) -> Iterator[tuple[Array, Array]]:
+    for words, matched in scanner.matches(segments.data, segments.pieces):
+        yield words, ~matched if invert else matched
+
+
+def _removed(scanner: Scanner, invert: bool, segments: Segments) -> Segments:
+    blocks = _delimiters(scanner, invert, segments)
+    data, offsets, pieces = edited(segments.data, segments.offsets, blocks, REMOVAL)
+    return Segments(data, offsets, segments.followers, pieces, segments.left_as_text)
+
+
+def _joined(
+    scanner: Scanner, invert: bool, joins: Callable[[Array, Array], Array], segments: Segments
+) -> Segments:
+    pieces, starts, last = segments.pieces, [], False
+    for words, delimiters in _delimiters(scanner, invert, segments):
+        joined = joins(np.append(last, delimiters[:-1]), delimiters)
+        first, end = pieces.searchsorted(words[[0, -1]])
+        joined[words.searchsorted(pieces[first:end])] = False
+        starts.append(words[:-1][~joined])
+        last = delimiters[-1]
+    return segments._replace(pieces=np.concatenate([*starts, pieces[-1:]]))
