@@ -21,9 +21,9 @@ def make(root, names):
         (root / name).write_text("x" * (1000 if name.endswith((".py", ".md")) else 100))
 
 
-def find(root, *inputs, exclude=(), **options):
+def find(root, *inputs, **options):
     given_inputs = [str(root / name) for name in inputs or [""]]
-    return find_files(given_inputs, ReadOptions(**options), Storage(), exclude=exclude)
+    return find_files(given_inputs, ReadOptions(**options), Storage())
 
 
 def names(root, listing):
@@ -52,16 +52,13 @@ def test_folders(tmp_path, data, others):
 
 def test_formats_and_description(tmp_path):
     make(tmp_path, "set/a.JSONL.zst set/b.Parquet set/c.parquet set/README.md src/a.py src/b.json")
-    assert find(tmp_path, "set").describe() == (
-        "1 zstd jsonl file (100 B), 2 parquet files (200 B); left out 1 file: README.md"
-    )
+    assert find(tmp_path, "set").describe() == "1 zstd jsonl file (100 B), 2 parquet files (200 B)"
     assert find(tmp_path, "set", input_format="csv").describe().startswith("1 zstd csv file")
     assert find(tmp_path, "src").describe() == "2 text files (1.1 kB)"
 
 
 def test_globs_order_and_overlap(tmp_path):
-    make(tmp_path, "b/2.txt b/1.txt b/c/3.txt a[1].txt a1.txt out/merges.txt b/README.md")
-    out = [str(tmp_path / "out")]
+    make(tmp_path, "b/2.txt b/1.txt b/c/3.txt a[1].txt a1.txt b/README.md")
     for inputs, expected in {
         ("b/2.txt", "b", "b/../b/1.txt"): "b/2.txt b/1.txt b/c/3.txt",
         ("a[1].txt",): "a[1].txt",
@@ -72,7 +69,7 @@ def test_globs_order_and_overlap(tmp_path):
         ("*",): "a1.txt a[1].txt b/1.txt b/2.txt b/c/3.txt",
         ("",): "a1.txt a[1].txt b/1.txt b/2.txt b/c/3.txt",
     }.items():
-        assert names(tmp_path, find(tmp_path, *inputs, exclude=out)) == expected
+        assert names(tmp_path, find(tmp_path, *inputs)) == expected
 
 
 def test_links(tmp_path):
@@ -92,9 +89,9 @@ def test_uris(tmp_path):
         def resolve(self, location):
             return fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem()), location[6:]
 
-    make(tmp_path, "bucket/a/1.txt bucket/a/out/2.txt")
+    make(tmp_path, "bucket/a/1.txt bucket/a/.out/2.txt")
     for uri in ("s3a://bucket", "s3a://bucket/a/", "s3a://bucket/*/*.txt", "s3a://bucket/**/*.txt"):
-        listing = find_files([uri], ReadOptions(), Buckets(), exclude=["s3://bucket/a/out"])
+        listing = find_files([uri], ReadOptions(), Buckets())
         assert [file.location for file in listing.files] == ["s3a://bucket/a/1.txt"]
 
 

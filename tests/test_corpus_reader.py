@@ -23,7 +23,7 @@ from bpe_spark.corpus.columns import pieces
 from bpe_spark.corpus.documents import Tally
 from bpe_spark.corpus.files import find_files
 from bpe_spark.corpus.ranges import FileRange
-from bpe_spark.corpus.reader import check_first, read_range
+from bpe_spark.corpus.reader import checked_files, read_range
 from bpe_spark.corpus.spool import spool
 from bpe_spark.corpus.utf8 import is_utf8, view
 from bpe_spark.errors import BpeSparkError
@@ -112,7 +112,7 @@ def test_formats_agree(save, form, codec):
     if codec:
         data = CODECS[codec](data[:100]) + CODECS[codec](data[100:])
     path = save(f"a.{form}.{codec}".removesuffix(".None").upper(), data)
-    check_first(find_files([str(path)], ReadOptions(), STORAGE).files, ReadOptions(), STORAGE)
+    checked_files(find_files([str(path)], ReadOptions(), STORAGE).files, ReadOptions(), STORAGE)
     for parts in (1, 2, 37):
         tally, cuts = Tally(), [i / parts for i in range(parts)]
         table = pa.Table.from_batches(batches(path, cuts, tally, ["id"]))
@@ -143,14 +143,14 @@ def test_splitting_never_changes_text(save, tiny_blocks, text, separator, encodi
         text = text.replace("\r", "") + "b"
     expected = text.split(separator) if separator else io.StringIO(text, newline="\n").readlines()
     path = save("a.txt", text.encode(encoding))
-    assert read(path, cuts, separator=separator, encoding=encoding) == expected
+    assert read(path, cuts, input_format="text", separator=separator, encoding=encoding) == expected
     assert read(path, cuts, documents="file", encoding=encoding) == [text]
 
 
 @quick
 @given(texts=st.lists(st.text('a,"\t\r\n é'), min_size=1), form=st.sampled_from(FORMS), cuts=CUTS)
 def test_splitting_never_changes_records(save, tiny_blocks, texts, form, cuts):
-    assert read(save(f"a.{form}", serialized(form, texts)), cuts) == texts
+    assert read(save(f"a.{form}", serialized(form, texts)), cuts, quoting="double") == texts
 
 
 def test_a_last_separator_ends_a_document(save):
@@ -190,10 +190,12 @@ def test_json_agrees_with_python_on_mangled_lines(save):
         lines.append("".join(line))
         try:
             record = json.loads(lines[-1])
-            if record["text"] is None or record["text"].encode() is not None:
+            if "text" not in record:
+                lines.pop()
+            elif record["text"] is None or record["text"].encode() is not None:
                 json.dumps(record.get("a"), ensure_ascii=False).encode()
                 expected.append((record["text"] or "", record.get("a")))
-        except (ValueError, KeyError, AttributeError):
+        except (ValueError, AttributeError):
             pass
     tally = Tally()
     path = save("a.jsonl", "\n".join(lines))
@@ -288,7 +290,7 @@ def test_bad_bytes_in_another_encoding(save):
 def test_a_wrong_file_is_refused_before_spark_starts(save, name, content, options, message):
     path, chosen = save(name, content), ReadOptions(**options)
     with pytest.raises(BpeSparkError, match=message):
-        check_first(find_files([str(path)], chosen, STORAGE).files, chosen, STORAGE)
+        checked_files(find_files([str(path)], chosen, STORAGE).files, chosen, STORAGE)
     with pytest.raises(BpeSparkError, match=message):
         read(path, **options)
 

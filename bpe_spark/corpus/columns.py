@@ -1,11 +1,21 @@
-"""From a column of any string-like Arrow type to checked batches of documents."""
+"""From Arrow columns, with text of any string type at any depth, to checked documents."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from bpe_spark.corpus.documents import BATCH_BYTES, Tally, joined, offsets_of, strings, too_long
+from bpe_spark.corpus.documents import (
+    BATCH_BYTES,
+    Tally,
+    joined,
+    no_column,
+    offsets_of,
+    strings,
+    too_long,
+)
+from bpe_spark.corpus.paths import first_steps
 from bpe_spark.corpus.utf8 import is_utf8, view
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.settings.reading import MAX_DOCUMENT_BYTES, ReadOptions
@@ -15,12 +25,139 @@ _BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 _OTHERS = (pa.string_view(), pa.binary_view(), pa.null())
 
 
+class Route(NamedTuple):
+    """How a path runs through a table's types."""
+
+    steps: tuple[str, ...]
+    """The names of the fields, or the keys of the maps, that it steps into."""
+    type: pa.DataType
+    """Of the values at its end."""
+    collections: int
+    """How many lists and maps it passes through."""
+
+
 def check_type(kind: pa.DataType, where: str, options: ReadOptions) -> None:
-    if _value_type(kind) not in _PLAIN + _OTHERS:
-        raise BpeSparkError(
-            f"{where}: the column {options.text_column!r} holds {str(kind)[:80]}, not text. "
-            "Name a column of strings with --text-column."
-        )
+    check_text(pa.schema([(options.text_columns[0], kind)]), where, options)
+
+
+def text_holders(names: Sequence[str], options: ReadOptions) -> list[str]:
+    """Those of a table's columns that `--text-column` names, or steps into."""
+    holders = (
+        next((name for name, _ in first_steps(path) if name in names), None)
+        for path in options.text_columns
+    )
+    return list(dict.fromkeys(filter(None, holders)))
+
+
+def check_text(schema: pa.Schema, where: str, options: ReadOptions) -> list[Route]:
+    """The way to each alternative of `--text-column` that `schema` has. Refuses it if none."""
+    routes, record = [], pa.struct(schema)
+    for path in options.text_columns:
+        if not (route := _route(record, path, where)):
+            continue
+        if route.type not in _PLAIN + _OTHERS:
+            inner = next(_leaves(route.type, path))
+            example = f", such as {inner}" if inner != path else ""
+            raise BpeSparkError(
+                f"{where}: the column {path!r} holds {str(route.type)[:80]}, not text. "
+                f"Name a column of strings with --text-column{example}."
+            )
+        routes.append(route)
+    if not routes:
+        raise no_column(where, options.text_columns, _leaves(record, ""), options)
+    return routes
+
+
+def text_of(batch: pa.RecordBatch, where: str, options: ReadOptions) -> pa.Array:
+    """Each row's text, as `paths.first_text` gives it, in a column for `pieces`."""
+    text, *others = (
+        _follow(batch.column(route.steps[0]), route.steps[1:])
+        for route in check_text(batch.schema, where, options)
+    )
+    for other in others:
+        if text.null_count == len(text):
+            text = other
+        elif text.null_count:
+            text = _large(text)
+            text = _compute().coalesce(text, _large(other).view(text.type))
+    return text
+
+
+def _route(kind: pa.DataType, path: str | None, where: str) -> Route | None:
+    if _is_list(kind):
+        inner = _route(kind.value_type, path, where)
+        return inner and inner._replace(collections=inner.collections + 1)
+    if path is None:
+        return Route((), _value_type(kind), 0)
+    if pa.types.is_map(kind) and kind.key_type in _PLAIN:
+        is_last = not pa.types.is_nested(_member_type(kind.item_type))
+        key, rest = list(first_steps(path))[0 if is_last else -1]
+        inner = _route(kind.item_type, rest, where)
+        return inner and Route((key, *inner.steps), inner.type, inner.collections + 1)
+    for name, rest in first_steps(path) if pa.types.is_struct(kind) else ():
+        if len(places := kind.get_all_field_indices(name)) > 1:
+            raise BpeSparkError(f"{where} has several columns named {name!r}. Rename all but one.")
+        if places:
+            inner = _route(kind.field(name).type, rest, where)
+            return inner and inner._replace(steps=(name, *inner.steps))
+    return None
+
+
+def _leaves(kind: pa.DataType, path: str) -> Iterator[str]:
+    """The paths from `path` on that end in something other than a struct."""
+    kind = _member_type(kind)
+    if not pa.types.is_struct(kind) or not kind.num_fields:
+        yield path
+        return
+    for field in kind:
+        yield from _leaves(field.type, f"{path}.{field.name}" if path else field.name)
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return hasattr(kind, "value_field") and not pa.types.is_map(kind)
+
+
+def _member_type(kind: pa.DataType) -> pa.DataType:
+    while _is_list(kind):
+        kind = kind.value_type
+    return kind
+
+
+def _follow(column: pa.Array, steps: Sequence[str]) -> pa.Array:
+    if _is_list(column.type):
+        return _joined_lists(column, _large(_follow(column.flatten(), steps)))
+    if not steps:
+        return column
+    if pa.types.is_map(column.type):
+        return _follow(_compute().map_lookup(column, steps[0], "first"), steps[1:])
+    return _follow(column.flatten()[column.type.get_field_index(steps[0])], steps[1:])
+
+
+def _joined_lists(lists: pa.Array, members: pa.Array) -> pa.Array:
+    """The `members` of each list, less nulls, joined by a line end. Null where there are none."""
+    lengths = _codes(lists.value_lengths(), 0)
+    ends = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    if members.null_count:
+        ends = np.concatenate([[0], np.cumsum(_validity(members), dtype=np.int64)])[ends]
+        members = members.drop_null()
+    has_text = pa.py_buffer(np.packbits(ends[1:] > ends[:-1], bitorder="little"))
+    kind, rows = pa.large_list(members.type), len(lists)
+    texts = pa.Array.from_buffers(kind, rows, [has_text, pa.py_buffer(ends)], children=[members])
+    return _compute().binary_join(texts, joined([b"\n"]).cast(members.type)[0])
+
+
+def _large(column: pa.Array) -> pa.Array:
+    """One type for all strings, and one for all bytes."""
+    return column.cast(
+        pa.large_binary() if _value_type(column.type) in _BINARY else pa.large_string()
+    )
+
+
+def _compute() -> Any:
+    """Imported late, since a plain column has no need of it."""
+    from pyarrow import compute
+
+    return compute
 
 
 def pieces(

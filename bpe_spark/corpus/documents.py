@@ -13,6 +13,7 @@ from bpe_spark.settings.reading import MAX_DOCUMENT_BYTES, ReadOptions
 
 BATCH_BYTES = 1 << 20
 _EXAMPLES = 5
+_NAMES_SHOWN, _NAME_LENGTH = 30, 40
 
 
 @dataclass
@@ -74,7 +75,7 @@ def joined(values: Sequence[bytes | memoryview], valid: np.ndarray | None = None
 def batch_of(
     arrays: Sequence[pa.Array], options: ReadOptions, columns: Sequence[str] = ()
 ) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays(arrays, [options.text_column, *columns])
+    return pa.RecordBatch.from_arrays(arrays, [options.text_columns[0], *columns])
 
 
 def too_long(what: str, way_out: str = "Cut it into smaller documents") -> BpeSparkError:
@@ -84,13 +85,17 @@ def too_long(what: str, way_out: str = "Cut it into smaller documents") -> BpeSp
 
 
 def no_column(
-    where: str, column: str, existing: Iterable[str], options: ReadOptions
+    where: str, wanted: Sequence[str], existing: Iterable[str], options: ReadOptions
 ) -> BpeSparkError:
-    names = [repr(name[:40]) for name in existing]
-    listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
-    way_out = (
-        "Name the text's with --text-column"
-        if column == options.text_column
-        else "Name one of those"
+    """`wanted` are the alternatives for one column."""
+    names = [repr(str(name)[:_NAME_LENGTH]) for name in existing]
+    listed = ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")
+    is_text = tuple(wanted) == options.text_columns
+    way_out = "Name the text's with --text-column" if is_text else "Name one of those"
+    return BpeSparkError(
+        f"{where} has no column {either(wanted)}. Its columns are: {listed}. {way_out}."
     )
-    return BpeSparkError(f"{where} has no column {column!r}. Its columns are: {listed}. {way_out}.")
+
+
+def either(names: Iterable[str]) -> str:
+    return " or ".join(map(repr, names))

@@ -1,236 +1,174 @@
 """From the files, folders and globs that the user named to the list of files to read."""
 
 import os
-import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
-from pathlib import Path
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
-from pyarrow import fs
+import pyarrow as pa
 
-from bpe_spark.corpus.names import Name, choose, is_hidden
+from bpe_spark.corpus.folders import WILDCARD, Entry, Walker, look_up
+from bpe_spark.corpus.names import Choice, Heads, Name, choose, choose_named
+from bpe_spark.corpus.opening import HEAD_BYTES, decompressed, is_remote, open_file
 from bpe_spark.errors import BpeSparkError, one_line
 from bpe_spark.progress import amount, counted
 from bpe_spark.settings.reading import ReadOptions
 from bpe_spark.storage.files import Storage, absolute
 
-_WILDCARD = re.compile(r"[*?\[]")
-_TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+REQUESTS_AT_ONCE = 16
+_NAMES_SHOWN = 5
+
+
+class MissingInputError(BpeSparkError):
+    """Nothing is at a location that the user named."""
 
 
 class InputFile(NamedTuple):
-    """`modified` is in nanoseconds. `codec` is gzip, zstd, bz2, xz or None."""
-
     location: str
     size: int
     modified: int
+    """In nanoseconds."""
     format: str
     codec: str | None
+    """gzip, zstd, bz2, xz or None."""
+    known_fields: frozenset[str] = frozenset()
+    """For JSON Lines, the fields that were seen beside the text, in any file of the corpus."""
+    window: int = 0
+    """The memory that decompressing it takes, if that is more than usual."""
 
 
 class Listing(NamedTuple):
-    """`left_out` has what was passed over in folders, apart from hidden files and markers."""
-
     files: list[InputFile]
-    left_out: list[str]
+    origins: list[str]
+    """For each file, the input that first named it."""
+    left_out: dict[str, str]
+    """The reason for each file that is not read, hidden files and our own results aside."""
 
     def describe(self) -> str:
-        """For example: `2 parquet files (1.5 GB); left out 1 file: README.md`."""
+        """For example: `2 parquet files (1.5 GB), 1 gzip text file (20 MB)`."""
         count: Counter[str] = Counter()
         size: Counter[str] = Counter()
         for file in self.files:
             kind = f"{file.codec} {file.format}" if file.codec else file.format
             count[kind] += 1
             size[kind] += file.size
-        read = (f"{counted(count[kind], kind + ' file')} ({amount(size[kind])})" for kind in count)
-        return ", ".join(read) + _left_out(self.left_out)
+        return ", ".join(
+            f"{counted(count[kind], kind + ' file')} ({amount(size[kind])})" for kind in count
+        )
+
+    def warnings(self) -> list[str]:
+        if not self.left_out:
+            return []
+        return [f"{_what_is_left_out(self.left_out)}. To read such a file, name it as an input."]
 
 
-def find_files(
-    inputs: Sequence[str], options: ReadOptions, storage: Storage, *, exclude: Sequence[str] = ()
-) -> Listing:
-    """The files of `inputs`: in the order given, sorted within each, and each only once.
-
-    Folders and globs never reach into the folders in `exclude`.
-    """
+def find_files(inputs: Sequence[str], options: ReadOptions, storage: Storage) -> Listing:
+    """The files of `inputs`: in the order given, sorted within each, and each only once."""
     if not inputs:
         raise BpeSparkError("there is no input. Name one or more files, folders or globs.")
+    walker, heads = Walker(storage), partial(_heads, options, storage)
     files: dict[str, InputFile] = {}
+    origins: dict[str, str] = {}
     left_out: dict[str, str] = {}
     for given in inputs:
         if not os.fspath(given):
             raise BpeSparkError("an input's name is empty. Name a file, a folder or a glob.")
         location = absolute(given)
         try:
-            for identity, where, file in _expand(location, options, storage, exclude):
-                if file:
-                    files.setdefault(identity, file)
-                else:
-                    left_out[identity] = where
+            found, choice = _expand(look_up(location, storage), walker, options, heads)
         except OSError as error:
-            raise BpeSparkError(f"cannot list {location}: {one_line(error)}") from None
-    passed_over = [where for identity, where in left_out.items() if identity not in files]
+            raise MissingInputError(f"cannot list {location}: {one_line(error)}.") from None
+        for entry in sorted(found):
+            identity = walker.same_for_all_spellings(entry.location)
+            if name := choice.read.get(entry.location):
+                file = InputFile(
+                    entry.location, entry.size, entry.modified, name.format, name.codec
+                )
+                files.setdefault(identity, file)
+                origins.setdefault(identity, given)
+            else:
+                left_out[identity] = choice.left_out[entry.location]
+    left_out = {identity: why for identity, why in left_out.items() if identity not in files}
     if not any(file.size for file in files.values()):
+        others = f"; {_what_is_left_out(left_out)}" if left_out else ""
         raise BpeSparkError(
             f"the corpus is empty: {_some([str(given) for given in inputs])} holds 0 bytes of data"
-            f"{_left_out(passed_over)}. Name files that hold text."
+            f"{others}. Name files that hold text."
         )
-    return Listing(list(files.values()), passed_over)
+    return Listing(list(files.values()), list(origins.values()), left_out)
 
 
 def _expand(
-    location: str, options: ReadOptions, storage: Storage, exclude: Sequence[str]
-) -> Iterator[tuple[str, str, InputFile | None]]:
-    """Each file of one input: a name that all its spellings share, its location, its entry."""
-    system, path = storage.resolve(location)
-    walker = _Walker(system, location, path, exclude)
-    info = system.get_file_info(path)
-    if info.is_file:
-        name = Name.of(path)
-        if name.is_binary and not options.input_format:
-            raise BpeSparkError(
-                f"{location} is a .{name.extension} file, which is not a corpus format. Unpack it, "
-                "or save it as text, JSON Lines, Parquet or CSV. If it is one of those already, "
-                "say which with --input-format."
-            )
-        found, chosen = (
-            [info],
-            {info.path: name._replace(format=options.input_format or name.format)},
+    given: Entry, walker: Walker, options: ReadOptions, heads: Heads
+) -> tuple[list[Entry], Choice]:
+    """The files that one input stands for, and which of them are read."""
+    location = given.location
+    if given.kind == "device":
+        raise BpeSparkError(
+            f"{location} is a pipe or a device, which tasks cannot share. Save it to a file."
         )
+    if given.kind == "file":
+        if not (choice := choose_named([location], options, heads)).read:
+            raise BpeSparkError(
+                f"{location} is a .{Name.of(location).extension} file, which is not a corpus "
+                "format. Unpack it, or save it as text, JSON Lines, Parquet or CSV. If it is one "
+                "of those already, say which with --input-format."
+            )
+        return [given], choice
+    if given.kind == "folder":
+        top = location.rstrip("/")
+        found = list(walker.walk(top))
+    elif wildcard := WILDCARD.search(location):
+        top = location[: wildcard.start()].rpartition("/")[0]
+        if not (found := list(walker.glob(top, location[len(top) + 1 :].split("/")))):
+            raise MissingInputError(f"no file matches {location}. Check the pattern.")
     else:
-        is_folder = info.type == fs.FileType.Directory
-        if info.type == fs.FileType.Unknown:
-            raise BpeSparkError(
-                f"{location} is a pipe or a device, which tasks cannot share. Save it to a file."
-            )
-        if not is_folder and not _WILDCARD.search(path):
-            raise BpeSparkError(f"{location} does not exist. Check the path.")
-        found = list(walker.walk(path) if is_folder else walker.glob("", path.split("/")))
-        if not found and not is_folder:
-            raise BpeSparkError(f"no file matches {location}. Check the pattern.")
-        sizes = {info.path: info.size for info in found}
-        chosen = choose(path if is_folder else path.rpartition("/")[0], sizes, options.input_format)
-        if not chosen and not is_folder and not path.endswith("*"):
-            # The pattern asks for these very files, as `**/README.md` does.
-            names = {path: Name.of(path) for path in sizes}
-            chosen = {
-                path: name._replace(format=options.input_format or name.format)
-                for path, name in names.items()
-                if options.input_format or not name.is_binary
-            }
-        if not chosen:
-            raise BpeSparkError(
-                f"{location} holds no data files{_left_out(sorted(sizes))}. A corpus is text, JSON "
-                "Lines, Parquet, Arrow, CSV or TSV. To read a file that was left out, name it."
-            )
-    for info in sorted(found, key=lambda info: info.path):
-        where, file = walker.location(info.path), None
-        if kind := chosen.get(info.path):
-            file = InputFile(where, info.size, info.mtime_ns or 0, kind.format, kind.codec)
-        yield walker.identity(where), where, file
+        raise MissingInputError(f"{location} does not exist. Check the path.")
+    # Where there is nothing else, the user means our own tables: shards that kept their text.
+    found = [entry for entry in found if entry.location not in walker.results] or [
+        entry for entry in found if entry.location.endswith(".parquet")
+    ]
+    locations = [entry.location for entry in found]
+    choice = choose(top, locations, options, heads)
+    if not choice.read and given.kind != "folder" and not location.endswith("*"):
+        # The pattern asks for these very files, as `**/README.md` does.
+        choice = choose_named(locations, options, heads)
+    if not choice.read:
+        others = f"; {_what_is_left_out(choice.left_out)}" if choice.left_out else ""
+        raise BpeSparkError(
+            f"{location} holds no data files{others}. A corpus is text, JSON Lines, Parquet, "
+            "Arrow, CSV or TSV. To read a file that was left out, name it."
+        )
+    return found, choice
 
 
-class _Walker:
-    """Lists the folders and globs of one input, without hidden files and excluded folders."""
+def _heads(options: ReadOptions, storage: Storage, locations: Sequence[str]) -> Iterator[str]:
+    def head(location: str) -> str:
+        try:
+            with open_file(location, storage) as file:
+                start = decompressed(file, Name.of(location).codec).read(HEAD_BYTES)
+            return str(start.decode(options.encoding, "replace")).removeprefix("\ufeff")
+        except (OSError, UnicodeError, pa.ArrowException):
+            return ""  # Its reader will say what is wrong.
 
-    def __init__(
-        self, system: fs.FileSystem, location: str, path: str, exclude: Sequence[str]
-    ) -> None:
-        self._system, self._is_local = system, "://" not in location
-        inner = location.split("/", 3)[3:]
-        tail = len(inner[0]) + 1 if inner and not self._is_local else 0
-        # What stands before the path within the bucket: in the URI, and in pyarrow's path.
-        self._authority = "" if self._is_local else location[: len(location) - tail]
-        self._root = "" if self._is_local else path.rstrip("/")[: len(path.rstrip("/")) - tail]
-        self._folders: dict[str, str] = {}
-        self._excluded = {self._real_folder(folder.rstrip("/")) for folder in exclude}
-
-    def location(self, path: str) -> str:
-        return self._authority + path[len(self._root) :]
-
-    def identity(self, location: str) -> str:
-        folder, _, name = location.rpartition("/")
-        return f"{self._real_folder(folder)}/{name}"
-
-    def _real_folder(self, folder: str) -> str:
-        if folder not in self._folders:
-            is_uri = "://" in folder
-            real = re.sub("^s3[an]:", "s3:", folder) if is_uri else os.path.realpath(folder or "/")
-            self._folders[folder] = real
-        return self._folders[folder]
-
-    def _is_excluded(self, path: str) -> bool:
-        return self._real_folder(self.location(path)) in self._excluded
-
-    def _children(self, folder: str, pattern: str = "*") -> list[fs.FileInfo]:
-        def wanted(name: str) -> bool:
-            shown = pattern.startswith(".") or not is_hidden(name)
-            return shown and (pattern == "*" or fnmatchcase(name, pattern))
-
-        found = self._system.get_file_info(fs.FileSelector(folder or "/", allow_not_found=True))
-        names = {info.base_name for info in found}
-        for log in _TABLE_LOGS.keys() & names:
-            raise BpeSparkError(
-                f"{self.location(folder)} is a {_TABLE_LOGS[log]} table, whose files also hold "
-                "deleted rows. Load it with Spark, and pass the DataFrame to the Python API."
-            )
-        if self._is_local and Path(folder or "/").is_dir():
-            # pyarrow passes over a broken link in silence.
-            for name in sorted(set(os.listdir(folder or "/")) - names):  # noqa: PTH208
-                if wanted(name) and Path(folder, name).is_symlink():
-                    raise BpeSparkError(
-                        f"{folder}/{name} is a link to a file that is missing. "
-                        "Restore that file, or remove the link."
-                    )
-        return [
-            info
-            for info in found
-            if wanted(info.base_name) and (info.is_file or not self._is_excluded(info.path))
-        ]
-
-    def walk(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[fs.FileInfo]:
-        """All files under `folder`. A link back to a folder in `above` is not followed."""
-        if (real := self._real_folder(self.location(folder))) in above:
-            return
-        for info in self._children(folder):
-            if info.is_file:
-                yield info
-            elif info.type == fs.FileType.Directory:
-                yield from self.walk(info.path, (*above, real))
-
-    def glob(self, prefix: str, parts: list[str]) -> Iterator[fs.FileInfo]:
-        """The files that `parts` match after `prefix`, and those in folders that they match."""
-        part, *rest = parts
-        folder = prefix.rstrip("/")
-        if part == "**" and not rest:
-            yield from self.walk(folder)
-            return
-        if part == "**":
-            yield from self.glob(prefix, rest)
-            for info in self._children(folder):
-                is_link = self._is_local and Path(info.path).is_symlink()
-                if info.type == fs.FileType.Directory and not is_link:
-                    yield from self.glob(f"{info.path}/", parts)
-            return
-        is_pattern = bool(_WILDCARD.search(part))
-        if rest and not is_pattern:
-            yield from self.glob(f"{prefix}{part}/", rest)
-            return
-        exact = self._system.get_file_info(prefix + part)
-        is_exact = exact.type != fs.FileType.NotFound or not is_pattern
-        for info in [exact] if is_exact else self._children(folder, part):
-            if info.is_file and not rest:
-                yield info
-            elif info.type == fs.FileType.Directory and not self._is_excluded(info.path):
-                yield from self.glob(f"{info.path}/", rest) if rest else self.walk(info.path)
+    if not any(map(is_remote, locations)):
+        yield from map(head, locations)
+        return
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        yield from pool.map(head, locations)
 
 
 def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def _left_out(locations: Sequence[str]) -> str:
-    names = [location.rpartition("/")[2] for location in locations]
-    return f"; left out {counted(len(names), 'file')}: {_some(names)}" if names else ""
+def _what_is_left_out(reasons: Mapping[str, str]) -> str:
+    """For example: `left out 2 files: README.md (describing the data); a.png (not text)`."""
+    names = defaultdict(list)
+    for location, reason in sorted(reasons.items()):
+        names[reason].append(location.rpartition("/")[2])
+    groups = "; ".join(f"{_some(each)} ({reason})" for reason, each in names.items())
+    return f"left out {counted(len(reasons), 'file')}: {groups}"

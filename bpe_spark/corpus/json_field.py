@@ -1,4 +1,4 @@
-"""One top-level field out of each line of JSON, with the rest of the line checked on the way.
+"""One field out of each line of JSON, with the rest of the line checked on the way.
 
 The kernel only accepts. What it does not accept goes to Python's `json` for the verdict.
 """
@@ -16,6 +16,7 @@ from bpe_spark.kernels.jit import (
     load64,
     lowest_bit,
     match64,
+    on_stack,
     pointer,
     store64,
 )
@@ -29,6 +30,9 @@ _TRUE, _NULL, _FALSE, _NAN = (
     int.from_bytes(w, "little") for w in (b"true", b"null", b"false", b"NaN")
 )
 _DEEPEST = 60
+_LEVELS = _DEEPEST + 1
+_DOT, _LINE_END = b".\n"
+_ASTRAY = -1
 
 _HEX = np.full(256, -1, np.int32)
 _HEX[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
@@ -47,60 +51,92 @@ class Field(NamedTuple):
     data: Array
 
 
-def extract(data: Array, starts: Array, key: str) -> Field:
-    """The field `key` of the lines at `starts`. Each ends in `\\n`, and padding follows."""
+def extract(data: Array, starts: Array, path: str, *, as_text: bool) -> Field:
+    """A field of the lines at `starts`. Each ends in `\\n`, and padding follows.
+
+    With `as_text`, that is the STRING that `paths.text_at` gives. Without, it is whatever value
+    stands under the top-level key `path`.
+    """
     field = Field(
         np.empty(len(starts) - 1, np.uint8),
         np.empty(len(starts), np.int32),
         np.empty(int(starts[-1]) + 128, np.uint8),
     )
-    _extract(data, starts, view(key.encode()), *field)
+    _extract(data, starts, view(f"{path}.".encode()), as_text, *field)
     return field
 
 
 @kernel
 def _extract(
-    data: Array, starts: Array, key: Array, kinds: Array, offsets: Array, values: Array
+    data: Array,
+    starts: Array,
+    path: Array,
+    as_text: bool,
+    kinds: Array,
+    offsets: Array,
+    values: Array,
 ) -> None:
     """Fill the arrays of a `Field`. No value is longer than its line, so `values` has room."""
     text, lines, out = pointer(data), pointer(starts), pointer(values)
-    kind_of, ends = pointer(kinds), pointer(offsets)
+    kind_of, ends, reaches = pointer(kinds), pointer(offsets), on_stack(_LEVELS)
     ends[0] = 0
     for row in range(len(kinds)):
         start: Any = np.int64(lines[row])
         size: Any = np.int64(ends[row])
-        kind, end = _line(text, start, pointer(key), len(key), out, size)
+        kind, end = _line(text, start, pointer(path), len(path), as_text, reaches, out, size)
         kind_of[row] = kind
         ends[row + 1] = end if (kind == STRING) | (kind == OTHER) else size
 
 
 @helper
 def _line(
-    text: Pointer, at: int, key: Pointer, width: int, out: Pointer, size: int
+    text: Pointer,
+    at: int,
+    path: Pointer,
+    length: int,
+    as_text: bool,
+    reaches: Pointer,
+    out: Pointer,
+    size: int,
 ) -> tuple[int, int]:
-    """Parse one line, and write the value of `key` at `out[size]`. Return its kind and its end.
+    """Parse one line, and write the value at `path` to `out[size]`. Return its kind and its end.
 
-    Each turn of the loop takes one key or value. Every string is unescaped to `out[size]`, and
-    only the wanted one moves `size` on. `objects` has a bit for each open bracket, set for `{`.
+    Each turn of the loop takes one key or value. Every string is unescaped past `out[size]`, and
+    only a wanted one moves `size` on. `path` ends in a dot. `reach` is how many of its bytes lead
+    to the value in hand, and `reaches` has that for each open bracket. Each bracket also has a bit
+    in `objects`, set for `{`, and one in `followed`, set once a key of it has led on.
     """
     at = _after_space(text, at)
     if text[at] != _OBJECT:
-        return (BLANK if text[at] == 10 else UNSURE), size
-    kind, depth, objects, is_key, wanted = MISSING, 0, 0, False, -1
+        return (BLANK if text[at] == _LINE_END else UNSURE), size
+    kind, depth, objects, followed, is_key, kept_from = MISSING, 0, 0, 0, False, -1
+    reach: Any = 0
     while True:
-        first, end = text[at], size
+        # After one text, the next leaves room for the line end that joins them.
+        first, start = text[at], size + (kind == STRING)
+        end = start
         if first == _QUOTE:
-            at, end = _string(text, at + 1, out, size)
-        elif is_key:
+            at, end = _string(text, at + 1, out, start)
+            if reach == length and not is_key:
+                if start > size:
+                    out[size] = _LINE_END
+                kind, size = STRING, end
+            elif reach != _ASTRAY and not is_key:
+                return UNSURE, size
+        elif is_key or (reach == length and first == _OBJECT):
             return UNSURE, size
         elif first | 32 == _OBJECT and depth < _DEEPEST:
-            depth, objects = depth + 1, objects << 1 | (first == _OBJECT)
+            depth, objects, followed = depth + 1, objects << 1 | (first == _OBJECT), followed << 1
+            reaches[depth] = reach
             at = _after_space(text, at + 1)
             if text[at] != first + _CLOSING:
                 is_key = first == _OBJECT
                 continue
-        else:
+        elif reach == _ASTRAY or first == _N:
             at = _after_scalar(text, at)
+            kind = NULL if reach == length and kind == MISSING else kind
+        else:
+            return UNSURE, size
         if at < 0:
             return UNSURE, size
         if is_key:
@@ -108,29 +144,44 @@ def _line(
             if text[at] != _COLON:
                 return UNSURE, size
             at, is_key = _after_space(text, at + 1), False
-            if depth == 1 and end - size == width and _same(out, size, key, width):
-                if kind != MISSING:
+            reach = _after_key(out, start, end, path, np.int64(reaches[depth]), length)
+            if reach == length or (as_text and reach != _ASTRAY):
+                if followed & 1:
                     return UNSURE, size
-                wanted = at
+                followed |= 1
+            if not as_text:
+                kept_from, reach = (at if reach == length else kept_from), _ASTRAY
             continue
         while True:
-            if wanted >= 0 and depth == 1:
-                if text[wanted] == _QUOTE:
+            if kept_from >= 0 and depth == 1:
+                if text[kept_from] == _QUOTE:
                     kind, size = STRING, end
                 else:
-                    for i in range(at - wanted):
-                        out[size + i] = text[wanted + i]
-                    kind, size = (NULL if text[wanted] == _N else OTHER), size + at - wanted
-                wanted = -1
+                    for i in range(at - kept_from):
+                        out[size + i] = text[kept_from + i]
+                    kind, size = (NULL if text[kept_from] == _N else OTHER), size + at - kept_from
+                kept_from = -1
             at = _after_space(text, at)
             if depth == 0:
-                return (kind if text[at] == 10 else UNSURE), size
+                return (kind if text[at] == _LINE_END else UNSURE), size
             if text[at] != (_OBJECT if objects & 1 else _ARRAY) + _CLOSING:
                 break
-            at, depth, objects = at + 1, depth - 1, objects >> 1
+            at, depth, objects, followed = at + 1, depth - 1, objects >> 1, followed >> 1
         if text[at] != _COMMA:
             return UNSURE, size
-        at, is_key = _after_space(text, at + 1), objects & 1 == 1
+        at, is_key, reach = _after_space(text, at + 1), objects & 1 == 1, np.int64(reaches[depth])
+
+
+@helper
+def _after_key(out: Pointer, start: int, end: int, path: Pointer, reach: int, length: int) -> int:
+    """The reach after the key `out[start:end]`, if that is the next step of `path`."""
+    width = end - start
+    if reach == _ASTRAY or reach + width >= length or path[reach + width] != _DOT:
+        return _ASTRAY
+    same = 0
+    while same < width and out[start + same] == path[reach + same]:
+        same += 1
+    return reach + width + 1 if same == width else _ASTRAY
 
 
 @helper
@@ -227,11 +278,3 @@ def _after_space(text: Pointer, at: int) -> int:
     while text[at] <= 32 and (text[at] == 32) | (text[at] == 9) | (text[at] == 13):
         at += 1
     return at
-
-
-@helper
-def _same(out: Pointer, at: int, key: Pointer, width: int) -> bool:
-    same = 0
-    while same < width and out[at + same] == key[same]:
-        same += 1
-    return same == width

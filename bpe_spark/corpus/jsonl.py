@@ -1,36 +1,80 @@
 """JSON Lines: one object on each line."""
 
-import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence, Set
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from bpe_spark.corpus.documents import batch_of, joined, no_column, strings
-from bpe_spark.corpus.json_field import BLANK, NULL, OTHER, STRING, UNSURE, Field, extract
+from bpe_spark.corpus.documents import batch_of, either, joined, no_column, offsets_of, strings
+from bpe_spark.corpus.json_field import BLANK, MISSING, NULL, OTHER, STRING, UNSURE, Field, extract
+from bpe_spark.corpus.paths import NotTextError, fields_along, first_text, json_object
 from bpe_spark.corpus.streams import Block, TextStream
 from bpe_spark.corpus.text import line_starts
 from bpe_spark.corpus.utf8 import is_utf8, view
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.jit import Array
+from bpe_spark.kernels.words import to_column
+from bpe_spark.settings.reading import ReadOptions
 
 _AS_TEXT = "or read the file as it stands with --input-format text"
+_CUT_LINES = "Write one JSON object on each line, and cut long texts"
+_RECORDS_SURVEYED = 20
+_SHOWN = 40
+"""The characters of a wrong value or of a field's name that a message gives."""
 
 
-def check_jsonl(stream: TextStream) -> None:
+class Survey(NamedTuple):
+    """The fields in the first records of a file: in any, and in those that have the text's."""
+
+    fields: list[str]
+    beside_text: frozenset[str]
+
+    def check(self, location: str, known_fields: Set[str], options: ReadOptions) -> None:
+        """Refuse a file without the text's field, even when bad records are skipped.
+
+        Spark leaves out a field that is null. So a record may lack the text's, as long as it has
+        only `known_fields`, none of which can be the text under another name.
+        """
+        if not self.beside_text and not known_fields >= set(self.fields):
+            raise no_column(location, options.text_columns, self.fields, options)
+
+
+def survey_jsonl(stream: TextStream) -> Survey:
     _check_layout(stream)
-    _check_columns(stream, io.StringIO(stream.head), [stream.options.text_column])
+    lines = stream.head.split("\n")
+    if len(lines) == 1 and not stream.head_is_all:  # The first record is longer than the head.
+        blocks = stream.blocks(b"\n", _CUT_LINES)
+        block = next((each for each in blocks if each.is_last or b"\n" in each.data), None)
+        return _survey(block.data[: block.size].split(b"\n", 1)[:1] if block else [], stream)
+    return _survey(lines, stream)
+
+
+def _survey(lines: Iterable[str | bytearray], stream: TextStream) -> Survey:
+    """Stops at the first few records that have the text's field."""
+    paths = stream.options.text_columns
+    fields: dict[str, None] = {}
+    beside_text: set[str] = set()
+    with_text = 0
+    for record in filter(None, map(json_object, lines)):
+        found = dict.fromkeys(fields_along(record, paths))
+        fields |= found
+        if not found.keys().isdisjoint(paths):
+            beside_text.update(found)
+            if (with_text := with_text + 1) == _RECORDS_SURVEYED:
+                break
+    return Survey(list(fields), frozenset(beside_text))
 
 
 def read_jsonl(stream: TextStream, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
     """The kept `columns` are strings. A value of another type is kept as its JSON text."""
     _check_layout(stream)
-    keys = [stream.options.text_column, *columns]
     lines_before = 0
-    for block in stream.blocks(b"\n", "Write one JSON object on each line, and cut long texts"):
+    known_fields = stream.known_fields or _survey(stream.head.split("\n"), stream).beside_text
+    for block in stream.blocks(b"\n", _CUT_LINES):
         if block.is_last and block.data[block.size - 1] != 10:
             block.data[block.size] = 10
             block.size += 1
@@ -40,9 +84,9 @@ def read_jsonl(stream: TextStream, columns: Sequence[str]) -> Iterator[pa.Record
         if not block.used:
             continue
         if not stream.start and not lines_before:
-            lines = (block.data[starts[i] : starts[i + 1]] for i in range(len(starts) - 1))
-            _check_columns(stream, lines, keys)
-        fields = [extract(data, starts, key) for key in keys]
+            _check_columns(stream, block, starts, known_fields, columns)
+        fields = [_text_field(data, starts, stream.options.text_columns)]
+        fields += [extract(data, starts, column, as_text=False) for column in columns]
         kinds = fields[0].kinds
         doubtful = (kinds > NULL) & (kinds != BLANK)
         for field in fields[1:]:
@@ -51,9 +95,8 @@ def read_jsonl(stream: TextStream, columns: Sequence[str]) -> Iterator[pa.Record
             doubtful |= [not is_utf8(line) for line in np.split(data, starts[1:])[:-1]]
         keep, parsed = kinds != BLANK, {}
         for row in np.flatnonzero(doubtful).tolist():
-            values = _parse(
-                stream, block, starts[row : row + 2].tolist(), lines_before + row + 1, keys
-            )
+            span, number = starts[row : row + 2].tolist(), lines_before + row + 1
+            values = _parse(stream, block, span, number, known_fields, columns)
             if values is None:
                 keep[row] = False
             else:
@@ -64,6 +107,22 @@ def read_jsonl(stream: TextStream, columns: Sequence[str]) -> Iterator[pa.Record
             for i, field in enumerate(fields)
         ]
         yield batch_of(arrays, stream.options, columns)
+
+
+def _text_field(data: Array, starts: Array, paths: Sequence[str]) -> Field:
+    """For each line, the first of `paths` that has text."""
+    field = extract(data, starts, paths[0], as_text=True)
+    lacking = (field.kinds == NULL) | (field.kinds == MISSING)
+    if len(paths) == 1 or not lacking.any():
+        return field
+    other = _text_field(data, starts, paths[1:])
+    if (field.kinds == MISSING).all():
+        return other
+    replaced = lacking & (other.kinds != MISSING)
+    both = pa.concat_arrays([strings(each.offsets, each.data) for each in (field, other)])
+    texts = both.take(to_column(np.arange(len(replaced)) + replaced * len(replaced)))
+    kinds = np.where(replaced, other.kinds, field.kinds)
+    return Field(kinds, offsets_of(texts), view(texts.buffers()[2]))
 
 
 def _column(
@@ -86,9 +145,15 @@ def _column(
 
 
 def _parse(
-    stream: TextStream, block: Block, span: list[int], number: int, keys: Sequence[str]
+    stream: TextStream,
+    block: Block,
+    span: list[int],
+    number: int,
+    known_fields: Set[str],
+    columns: Sequence[str],
 ) -> list[bytes | None] | None:
-    """The values of `keys` in a line that the kernel did not accept, or None to leave it out."""
+    """The text and `columns` of a line that the kernel did not accept, or None to leave it out."""
+    paths = stream.options.text_columns
     line, offset = block.data[span[0] : span[1]], block.offset + span[0]
     if not stream.is_valid(line, offset):
         return None
@@ -100,16 +165,17 @@ def _parse(
         record = json.loads(text)
         if not isinstance(record, dict):
             fault = "is not a JSON object"
-        elif record and keys[0] not in record:
-            fault = (
-                f"has no {keys[0]!r}, only {', '.join(repr(key[:40]) for key in list(record)[:30])}"
-            )
-            way_out = "Check --text-column, add the field"
-        elif not isinstance(record.get(keys[0]), str | None):
-            fault = f"has {json.dumps(record[keys[0]])[:40]} for {keys[0]!r}, which is not a string"
-            way_out = "Check --text-column, mend that line"
         else:
-            return [_encoded(record.get(key)) for key in keys]
+            document = first_text(record, paths)
+            fields = {} if document is not None else dict.fromkeys(fields_along(record, paths))
+            if fields.keys() <= known_fields or not fields.keys().isdisjoint(paths):
+                return [_encoded(value) for value in (document, *map(record.get, columns))]
+            names = ", ".join(repr(name[:_SHOWN]) for name in list(fields)[:_SHOWN])
+            fault = f"has no {either(paths)}, only {names}"
+            way_out = "Give its field as another --text-column, add the field"
+    except NotTextError as error:
+        fault = f"has {json.dumps(error.value)[:_SHOWN]} for {either(paths)}, which is not a string"
+        way_out = "Check --text-column, mend that line"
     except json.JSONDecodeError as error:
         fault = f"is not valid JSON ({error.msg.removesuffix(' at')} at column {error.pos + 1:,})"
         if "\r" in text:
@@ -146,19 +212,16 @@ def _check_layout(stream: TextStream) -> None:
 
 
 def _check_columns(
-    stream: TextStream, lines: Iterable[str | bytearray], keys: Sequence[str]
+    stream: TextStream, block: Block, starts: Array, known_fields: Set[str], columns: Sequence[str]
 ) -> None:
-    """Refuse a key that none of `lines` has, even when bad records are skipped."""
-    seen: dict[str, Any] = {}
-    for line in lines:
-        try:
-            record = json.loads(line)
-        except (RecursionError, ValueError):
-            continue
-        if isinstance(record, dict):
-            seen |= record
-        if all(key in seen for key in keys):
-            return
-    for key in keys:
-        if seen and key not in seen:
-            raise no_column(stream.location, key, seen, stream.options)
+    """Refuse a column that no line of the file's first block has."""
+
+    def lines() -> Iterator[bytearray]:
+        return (block.data[start:end] for start, end in pairwise(starts))
+
+    survey = _survey(lines(), stream)
+    survey.check(stream.location, known_fields, stream.options)
+    for column in columns:
+        is_known = column in known_fields or not survey.fields
+        if not is_known and not any(column in (json_object(line) or ()) for line in lines()):
+            raise no_column(stream.location, [column], survey.fields, stream.options)

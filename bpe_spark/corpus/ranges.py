@@ -28,9 +28,11 @@ class FileRange(NamedTuple):
 
 def can_split(file: InputFile, options: ReadOptions) -> bool:
     """Whether reading can begin inside `file`. If not, the range that starts at 0 gets it all."""
-    # Nothing near a line end in CSV tells whether it stands inside quotes.
-    if file.codec or file.format in ("csv", "tsv"):
+    if file.codec:
         return False
+    if file.format in ("csv", "tsv"):
+        # Nothing near a line end tells whether it stands inside quotes.
+        return options.quoting == "none" and options.encoding == "utf-8"
     if file.format in ("parquet", "arrow"):
         return True
     if file.format == "text" and options.documents == "file":

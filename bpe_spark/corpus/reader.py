@@ -1,15 +1,18 @@
 """Reading a split of any format as batches of documents."""
 
-import lzma
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 import pyarrow as pa
 
 from bpe_spark.corpus.delimited import check_delimited, read_delimited
 from bpe_spark.corpus.documents import Tally
-from bpe_spark.corpus.files import InputFile
-from bpe_spark.corpus.jsonl import check_jsonl, read_jsonl
+from bpe_spark.corpus.files import REQUESTS_AT_ONCE, InputFile
+from bpe_spark.corpus.folders import look_up
+from bpe_spark.corpus.jsonl import Survey, read_jsonl, survey_jsonl
+from bpe_spark.corpus.opening import is_remote, large_zstd_window, open_file, reading_ahead
 from bpe_spark.corpus.ranges import FileRange, can_split
 from bpe_spark.corpus.streams import TextStream
 from bpe_spark.corpus.tables import read_rows
@@ -19,6 +22,8 @@ from bpe_spark.settings.reading import ReadOptions
 from bpe_spark.storage.files import Storage
 
 _TABLES = ("parquet", "arrow")
+_MOST_FILES_CHECKED = 1000
+"""Their heads take the driver a few seconds at most, even in an object store."""
 
 
 def read_range(
@@ -32,41 +37,81 @@ def read_range(
     """The documents of `split` as column 0, valid UTF-8 with no nulls, and then `columns`."""
     if split.start >= split.end or (split.start and not can_split(split.file, options)):
         return
-    with _opened(split.file, storage) as file:
-        for batch in _batches(file, split, options, tally, columns):
-            if batch.num_rows:
-                tally.count(batch.column(0))
-                yield batch
+    with opened_for(split, storage) as file:
+        yield from read_opened(file, split, options, tally, columns)
 
 
-def check_first(
+def read_opened(
+    file: pa.NativeFile,
+    split: FileRange,
+    options: ReadOptions,
+    tally: Tally,
+    columns: Sequence[str] = (),
+) -> Iterator[pa.RecordBatch]:
+    """As `read_range`, from the file that `opened_for` gave."""
+    for batch in _batches(file, split, options, tally, columns):
+        if batch.num_rows:
+            tally.count(batch.column(0))
+            yield batch
+
+
+def checked_files(
     files: Sequence[InputFile], options: ReadOptions, storage: Storage, columns: Sequence[str] = ()
-) -> None:
-    """Read the head of the first file of each format, to find mistakes before Spark starts."""
-    first = {(file.format, file.codec): file for file in reversed(files) if file.size}
-    for file in reversed(first.values()):
-        _check_head(file, options, storage, columns)
+) -> list[InputFile]:
+    """`files`, with what their heads tell. A mistake that those show is refused before any work."""
+    chosen = _worth_checking(files)
+    is_slow = any(is_remote(file.location) or file.codec for file in chosen)
+    pool = ThreadPoolExecutor(REQUESTS_AT_ONCE if is_slow else 1)
+    try:
+        found = list(pool.map(partial(_check_head, options, storage, columns), chosen))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    heads = dict(zip(chosen, found, strict=True))
+    surveys = {file: survey for file, (survey, _) in heads.items() if survey}
+    windows = {file: window for file, (_, window) in heads.items() if window}
+    known_fields = frozenset().union(*(survey.beside_text for survey in surveys.values()))
+    for file, survey in surveys.items():
+        survey.check(file.location, known_fields, options)
+    return [
+        file._replace(known_fields=known_fields, window=windows.get(file, 0))
+        if file.format == "jsonl" or file in windows
+        else file
+        for file in files
+    ]
+
+
+def _worth_checking(files: Sequence[InputFile]) -> list[InputFile]:
+    """The first of each kind, and those that have columns or windows, evenly spread if many."""
+    files = [file for file in files if file.size]
+    firsts = {(file.format, file.codec): file for file in reversed(files)}.values()
+    others = [file for file in files if file.format != "text" or file.codec == "zstd"]
+    chosen = {*firsts, *others[:: len(others) // (_MOST_FILES_CHECKED + 1) + 1]}
+    return [file for file in files if file in chosen]
 
 
 def _check_head(
-    file: InputFile, options: ReadOptions, storage: Storage, columns: Sequence[str]
-) -> None:
-    """Raise what the first bytes of `file` show to be wrong. No kernel is compiled or run."""
-    with _opened(file, storage) as opened:
-        if file.format in _TABLES:
+    options: ReadOptions, storage: Storage, columns: Sequence[str], file: InputFile
+) -> tuple[Survey | None, int]:
+    """Raise what the start of `file` shows to be wrong. Return its survey, if any, and its window.
+
+    No kernel is compiled or run.
+    """
+    whole, survey = FileRange(file, 0, file.size), None
+    with opened_for(whole, storage) as opened:
+        if file.format not in _TABLES:
+            _check_columns_exist(file, columns)
+            stream = TextStream(opened, whole, options, Tally())
+            stream.check_encoding()
+            if file.format == "text":
+                check_text(stream)
+            elif file.format == "jsonl":
+                survey = survey_jsonl(stream)
+            else:
+                check_delimited(stream, file.format, columns)
+        elif not file.codec:
             # No rows belong to an empty range, so this checks the schema alone.
-            if not file.codec:
-                list(read_rows(opened, FileRange(file, 0, 0), options, Tally(), columns))
-            return
-        _check_columns_exist(file, columns)
-        stream = TextStream(opened, FileRange(file, 0, file.size), options, Tally())
-        stream.check_encoding()
-        if file.format == "text":
-            check_text(stream)
-        elif file.format == "jsonl":
-            check_jsonl(stream)
-        else:
-            check_delimited(stream, file.format, columns)
+            list(read_rows(opened, FileRange(file, 0, 0), options, Tally(), columns))
+        return survey, large_zstd_window(opened) if file.codec == "zstd" else 0
 
 
 def _batches(
@@ -95,28 +140,32 @@ def _check_columns_exist(file: InputFile, columns: Sequence[str]) -> None:
 
 
 @contextmanager
-def _opened(file: InputFile, storage: Storage) -> Iterator[pa.NativeFile]:
-    """Open `file`, which must be as it was listed both before and after it is read."""
-    system, path = storage.resolve(file.location)
+def opened_for(split: FileRange, storage: Storage) -> Iterator[pa.NativeFile]:
+    """Open the file of `split`, which must still be as it was listed once it has been read."""
+    file = split.file
     # An object store gives finer times in a listing than for one object.
-    grain = 10**9 if "://" in file.location else 1
+    grain = 10**9 if is_remote(file.location) else 1
 
     def check_unchanged() -> None:
-        now = system.get_file_info(path)
-        if now.size != file.size or (now.mtime_ns or 0) // grain != file.modified // grain:
+        now = look_up(file.location, storage)
+        if now.size != file.size or now.modified // grain != file.modified // grain:
             raise BpeSparkError(
-                f"{file.location} {'changed' if now.is_file else 'was removed'} during the run. "
-                "Run again once nothing is writing to the input."
+                f"{file.location} {'changed' if now.kind == 'file' else 'was removed'} during the "
+                "run. Run again once nothing is writing to the input."
             ) from None
 
+    # A table's reader knows which parts it needs, and asks for each whole.
+    reads_ahead = is_remote(file.location) and (file.codec or file.format not in _TABLES)
     try:
-        check_unchanged()
-        with system.open_input_file(path) as opened:
-            try:
-                yield opened
-            except Exception:
-                check_unchanged()
-                raise
+        try:
+            with open_file(file.location, storage) as opened:
+                if opened.size() != file.size:
+                    check_unchanged()
+                end = file.size if file.codec else split.end
+                yield reading_ahead(opened, end) if reads_ahead else opened
+        except Exception:
+            check_unchanged()
+            raise
         check_unchanged()
     except MemoryError:
         raise
@@ -124,7 +173,7 @@ def _opened(file: InputFile, storage: Storage) -> Iterator[pa.NativeFile]:
         raise BpeSparkError(
             f"cannot read {file.location}: permission denied. Allow it to be read."
         ) from None
-    except (OSError, EOFError, lzma.LZMAError, pa.ArrowException) as error:
+    except (OSError, pa.ArrowException) as error:
         raise BpeSparkError(
             f"cannot read {file.location} as {file.codec or file.format}: {one_line(error)}. "
             "If it is cut short or damaged, fetch it again; if it is misnamed, rename it."

@@ -10,6 +10,7 @@ import xxhash
 
 from bpe_spark.corpus.documents import BATCH_BYTES, joined, offsets_of, too_long
 from bpe_spark.corpus.files import InputFile
+from bpe_spark.corpus.folders import look_up
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.settings.reading import MAX_DOCUMENT_BYTES
 from bpe_spark.storage.files import Storage
@@ -20,17 +21,18 @@ _SCHEMA = pa.schema([("text", pa.string())])
 
 
 def spool(
-    texts: Iterable[str | None], folder: str, storage: Storage
+    texts: Iterable[str | None], folder: str, storage: Storage, *, keep_invalid: bool = False
 ) -> tuple[list[InputFile], str]:
     """Write `texts`, or lists of them, as Arrow files with the column `text`.
 
-    Returns the files, and a digest that depends on the documents and their order alone.
+    Returns the files, and a digest that depends on the documents and their order alone. With
+    `keep_invalid`, half of a surrogate pair is written too, for the reader to skip and count.
     """
     if isinstance(texts, str | bytes):
         raise BpeSparkError("the texts are one string, not an iterable of them. Put it in a list.")
     files: list[InputFile] = []
     content, lengths = xxhash.xxh3_128(), xxhash.xxh3_128()
-    batches, total = batches_of(texts), 0
+    batches, total = batches_of(texts, "surrogatepass" if keep_invalid else "strict"), 0
     for first in batches:
         location, size = f"{folder}/texts-{len(files):05d}.arrow", 0
         with storage.create(location) as file, pa.ipc.new_file(file, _SCHEMA) as writer:
@@ -42,9 +44,8 @@ def spool(
                 size, total = size + offsets.size + data.size, total + data.size
                 if size >= _FILE_BYTES:
                     break
-        system, path = storage.resolve(location)
-        info = system.get_file_info(path)
-        files.append(InputFile(location, info.size, info.mtime_ns or 0, "arrow", None))
+        entry = look_up(location, storage)
+        files.append(InputFile(location, entry.size, entry.modified, "arrow", None))
     if not total:
         for written in files:
             storage.delete(written.location)
@@ -55,13 +56,13 @@ def spool(
     return files, xxhash.xxh3_128_hexdigest(content.digest() + lengths.digest())
 
 
-def batches_of(texts: Iterable[Any]) -> Iterator[pa.StringArray]:
+def batches_of(texts: Iterable[Any], errors: str = "strict") -> Iterator[pa.StringArray]:
     batch: list[bytes] = []
     size = 0
     for index, item in enumerate(texts):
         for text in (item,) if isinstance(item, str) else _members(item):
             try:
-                document = b"" if text is None else str.encode(text)
+                document = b"" if text is None else str.encode(text, "utf-8", errors)
             except (TypeError, UnicodeEncodeError) as error:
                 raise _refusal(index, text, error) from None
             if len(document) > MAX_DOCUMENT_BYTES:

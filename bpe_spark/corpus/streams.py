@@ -1,8 +1,6 @@
 """A byte range of a text file as blocks of UTF-8: decompressed, decoded, and cut at documents."""
 
 import codecs
-import io
-import lzma
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,11 +9,11 @@ from typing import Any
 import pyarrow as pa
 
 from bpe_spark.corpus.documents import BATCH_BYTES, Tally, too_long
+from bpe_spark.corpus.opening import HEAD_BYTES, Chunks, decompressed
 from bpe_spark.corpus.ranges import FileRange, can_split
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.settings.reading import MAX_DOCUMENT_BYTES, ReadOptions
 
-HEAD_BYTES = 64 << 10
 PADDING = 128
 """Kernels may read this far past the end of a block."""
 
@@ -39,52 +37,9 @@ _BYTE_ORDER_MARKS = {
 codecs.register_error("bpe_spark.mark", lambda error: ("\udc80", error.end))
 
 
-class Chunks(io.RawIOBase):
-    """A file that reads from an iterator of bytes."""
-
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks, self._rest = chunks, memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        """Fill `buffer`, unless the chunks run out."""
-        size = 0
-        while size < len(buffer):
-            if not self._rest:
-                if (chunk := next(self._chunks, None)) is None:
-                    break
-                self._rest = memoryview(chunk)
-            part = self._rest[: len(buffer) - size]
-            buffer[size : size + len(part)] = part
-            self._rest, size = self._rest[len(part) :], size + len(part)
-        return size
-
-
 def check_not_pointer(head: bytes, location: str) -> None:
     if head.startswith(b"version https://git-lfs.github.com/spec/"):
         raise BpeSparkError(f"{location} is a Git LFS pointer. Fetch the data with `git lfs pull`.")
-
-
-def decompressed(file: pa.NativeFile, codec: str | None) -> Any:
-    if codec == "xz":
-        return Chunks(_xz_chunks(file))
-    return pa.CompressedInputStream(file, codec) if codec else file
-
-
-def _xz_chunks(file: pa.NativeFile) -> Iterator[bytes]:
-    """`lzma.open` stops in silence at padding, or at a later stream whose header is damaged."""
-    data = b""
-    while data or (data := file.read(HEAD_BYTES)):
-        if data := data.lstrip(b"\0"):
-            stream = lzma.LZMADecompressor()
-            while not stream.eof:
-                if stream.needs_input and not data and not (data := file.read(HEAD_BYTES)):
-                    raise EOFError("Truncated compressed stream")
-                yield stream.decompress(data, BATCH_BYTES)
-                data = b""
-            data = stream.unused_data
 
 
 @dataclass
@@ -109,6 +64,7 @@ class TextStream:
     ) -> None:
         self.location, self.options, self.tally = split.file.location, options, tally
         self._file, self._split = file, split
+        self.known_fields = split.file.known_fields
         if split.file.codec:
             check_not_pointer(file.read(64), self.location)
             file.seek(0)
@@ -179,6 +135,9 @@ class TextStream:
         file, start, end = self._split
         left = None
         if can_split(file, self.options):
+            if file.format in ("csv", "tsv"):
+                # The header lies in the head, so all of that goes to the first split.
+                start, end = (place and max(place, HEAD_BYTES) for place in (start, end))
             start = self._boundary(start, delimiter, way_out)
             if start >= end:
                 return

@@ -1,6 +1,7 @@
 """Parquet and Arrow files."""
 
 import io
+import re
 import shutil
 import struct
 import tempfile
@@ -11,10 +12,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from bpe_spark.corpus.columns import check_type, pieces
+from bpe_spark.corpus.columns import Route, check_text, pieces, text_of
 from bpe_spark.corpus.documents import BATCH_BYTES, Tally, batch_of, no_column
+from bpe_spark.corpus.opening import REQUEST_BYTES, decompressed, is_remote
 from bpe_spark.corpus.ranges import FileRange
-from bpe_spark.corpus.streams import check_not_pointer, decompressed
+from bpe_spark.corpus.streams import check_not_pointer
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.settings.reading import ReadOptions
 
@@ -22,6 +24,8 @@ _FIRST_ROWS, _MOST_ROWS = 16, 16384
 _BATCH_OVERHEAD = 1024
 _ARROW_FILE = b"ARROW1"
 _RECORD_BATCH = 3
+_LIST_LEVELS = r"(?:\.list\.(?:element|item))*"
+"""What lists add to the name of a Parquet column."""
 _IPC = pa.ipc.IpcReadOptions(use_threads=False)
 
 # Each batch comes with the name of its part of the file, and with its first row in that part.
@@ -36,7 +40,7 @@ def read_rows(
     columns: Sequence[str],
 ) -> Iterator[pa.RecordBatch]:
     """The rows of the row groups or record batches that belong to `split`."""
-    location, names = split.file.location, list(dict.fromkeys([options.text_column, *columns]))
+    location = split.file.location
     check_not_pointer(file.read_at(min(64, split.file.size), 0), location)
     file.seek(0)
     with ExitStack() as stack:
@@ -48,8 +52,8 @@ def read_rows(
             file = stack.enter_context(pa.OSFile(unpacked.name))
             split = split._replace(end=file.size())
         read = _parquet if split.file.format == "parquet" else _arrow
-        for batch, part, first_row in _gathered(read(file, split, options, names)):
-            text = batch.column(options.text_column)
+        for batch, part, first_row in _gathered(read(file, split, options, columns)):
+            text = text_of(batch, location, options)
             for documents, rows in pieces(text, location + part, first_row, options, tally):
                 kept = [batch.column(name)[rows] for name in columns]
                 yield batch_of([documents, *kept], options, columns)
@@ -78,25 +82,50 @@ def _gathered(batches: _Batches) -> _Batches:
             size += added
 
 
-def _check_schema(schema: pa.Schema, where: str, options: ReadOptions, names: list[str]) -> None:
-    for name in names:
+def _check_schema(
+    schema: pa.Schema, where: str, options: ReadOptions, columns: Sequence[str]
+) -> list[Route]:
+    routes = check_text(schema, where, options)
+    for name in columns:
         if name not in schema.names:
-            raise no_column(where, name, schema.names, options)
+            raise no_column(where, [name], schema.names, options)
         if schema.names.count(name) > 1:
             raise BpeSparkError(f"{where} has several columns named {name!r}. Rename all but one.")
-    check_type(schema.field(options.text_column).type, where, options)
+    return routes
+
+
+def _top_columns(routes: Sequence[Route], columns: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys([*(route.steps[0] for route in routes), *columns]))
+
+
+def _parquet_columns(schema: Any, routes: Sequence[Route], columns: Sequence[str]) -> list[str]:
+    """What to read. Of a struct, that is only the text's member, where its name can be told."""
+    leaves = [schema.column(at).path for at in range(len(schema))]
+    whole, members = list(columns), []
+    for route in routes:
+        spelling = f"{_LIST_LEVELS}\\.".join(map(re.escape, route.steps)) + _LIST_LEVELS
+        found = [leaf for leaf in leaves if re.fullmatch(spelling, leaf)]
+        if len(route.steps) > 1 and len(found) == 1:
+            members.append((route.steps[0], found[0]))
+        else:
+            whole.append(route.steps[0])
+    return list(dict.fromkeys([*whole, *(leaf for top, leaf in members if top not in whole)]))
 
 
 def _parquet(
-    file: pa.NativeFile, split: FileRange, options: ReadOptions, names: list[str]
+    file: pa.NativeFile, split: FileRange, options: ReadOptions, columns: Sequence[str]
 ) -> _Batches:
     """A row group belongs to the range that holds its middle, were the groups to fill the file."""
     import pyarrow.parquet as pq
 
+    buffer_bytes = REQUEST_BYTES if is_remote(split.file.location) else BATCH_BYTES
     table = pq.ParquetFile(
-        file, buffer_size=BATCH_BYTES, pre_buffer=False, page_checksum_verification=True
+        file, buffer_size=buffer_bytes, pre_buffer=False, page_checksum_verification=True
     )
-    _check_schema(table.schema_arrow, split.file.location, options, names)
+    routes = _check_schema(table.schema_arrow, split.file.location, options, columns)
+    if not split.end:
+        return
+    names = _parquet_columns(table.schema, routes, columns)
     groups = [table.metadata.row_group(i) for i in range(table.num_row_groups)]
     total = sum(group.total_byte_size + 1 for group in groups)
     before = first_row = 0
@@ -116,20 +145,21 @@ def _parquet(
 
 
 def _arrow(
-    file: pa.NativeFile, split: FileRange, options: ReadOptions, names: list[str]
+    file: pa.NativeFile, split: FileRange, options: ReadOptions, columns: Sequence[str]
 ) -> _Batches:
     """Arrow has two layouts: a file with an index, and a stream, which `datasets` saves."""
     is_indexed = file.read_at(len(_ARROW_FILE), 0) == _ARROW_FILE
     if not is_indexed:
         numbers: list[int] = []
         reader = pa.ipc.open_stream(_Messages(file, split, numbers), options=_IPC)
-        _check_schema(reader.schema, split.file.location, options, names)
+        routes = _check_schema(reader.schema, split.file.location, options, columns)
+        names = _top_columns(routes, columns)
         for batch in reader if split.end else ():
             yield batch.select(names), f", counting from batch {numbers.pop(0):,}", 0
         return
     schema = pa.ipc.open_file(file, options=_IPC).schema
-    _check_schema(schema, split.file.location, options, names)
-    fields = sorted(map(schema.get_field_index, names))
+    routes = _check_schema(schema, split.file.location, options, columns)
+    fields = sorted(map(schema.get_field_index, _top_columns(routes, columns)))
     reader = pa.ipc.open_file(
         file, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
     )

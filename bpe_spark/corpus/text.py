@@ -1,5 +1,6 @@
 """Plain text: a document for each line, for each file, or between separators."""
 
+import re
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -7,13 +8,63 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_spark.corpus.documents import batch_of, joined, strings
+from bpe_spark.corpus.names import Name
+from bpe_spark.corpus.paths import json_object, starts_with_record
 from bpe_spark.corpus.streams import Block, TextStream
 from bpe_spark.corpus.utf8 import is_utf8, view
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.jit import Array, count_bits, kernel, lowest_bit, match64, pointer
+from bpe_spark.settings.reading import ReadOptions
+
+_LINES_TRIED = 10
 
 
 def check_text(stream: TextStream) -> None:
+    if not stream.options.input_format and not stream.is_binary:
+        _check_is_plain(stream)
+    _check_separator(stream)
+
+
+def _check_is_plain(stream: TextStream) -> None:
+    """Refuse a file that was taken for text by its name, and whose head shows something else."""
+    head, options = stream.head, stream.options
+    first_line = head.partition("\n")[0].rstrip()
+    is_by_line = options.documents == "line" and options.separator is None
+    names_column = options.text_column != ReadOptions.text_column
+    # Logs are often JSON, and are trained on as they stand.
+    may_be_log = Name.of(stream.location).extension in ("txt", "log") and not names_column
+    if starts_with_record(head, options.text_columns) or (
+        not may_be_log and _has_object_on_each_line(head)
+    ):
+        fault = "holds JSON records. Read their text with --input-format jsonl"
+    elif re.fullmatch(r"WARC/\d\.\d+", first_line):
+        fault = "is a web archive, with headers among its pages. Extract their text, as warcio does"
+    elif is_by_line and "\r" in first_line and first_line == head.rstrip():
+        fault = r"has lines that end in a bare CR. Cut it there with --separator '\r'"
+    elif names_column and _is_header(first_line, options):
+        fault = "starts with the header of a table. Read that with --input-format csv"
+    else:
+        return
+    raise BpeSparkError(
+        f"{stream.location} {fault}, or read it as it stands with --input-format text."
+    )
+
+
+def _has_object_on_each_line(head: str) -> bool:
+    """Among the first few. One object alone may be a source tree's file of settings."""
+    if not re.match(r"\s*\{", head):
+        return False
+    *lines, rest = head.split("\n", _LINES_TRIED)
+    objects = [line for line in lines if line.strip()] + [rest] * (json_object(rest) is not None)
+    return len(objects) > 1 and all(map(json_object, objects))
+
+
+def _is_header(line: str, options: ReadOptions) -> bool:
+    cells = {cell.strip('" ') for cell in re.split(r"[,;\t|]", line)}
+    return not cells.isdisjoint(options.text_columns)
+
+
+def _check_separator(stream: TextStream) -> None:
     """Refuse a separator that misses only because the file spells it in another way."""
     separator = stream.options.separator
     if separator is None or separator in stream.head:

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.settings.option import Option
 
 FORMATS = ("text", "jsonl", "parquet", "arrow", "csv", "tsv")
+QUOTINGS = ("double", "backslash", "none")
 MAX_DOCUMENT_BYTES = 64 << 20
 
 
@@ -24,12 +26,28 @@ class ReadOptions:
     input_format: Annotated[
         str | None, Option("Of the files.", choices=FORMATS, unset="by each file's extension")
     ] = None
-    text_column: Annotated[str, Option("The column or field of the text.", "NAME")] = "text"
+    text_column: Annotated[
+        str | Sequence[str],
+        Option(
+            "The column or field of the text, or a path to it such as messages.content. "
+            "Of several, a record's first counts.",
+            "NAME",
+            repeats=True,
+        ),
+    ] = "text"
     documents: Annotated[
         str, Option("What a document of plain text is.", choices=("line", "file"))
     ] = "line"
     separator: Annotated[
         str | None, Option(r"What ends a document, such as '\n\n'.", "TEXT", parse=_unescaped)
+    ] = None
+    quoting: Annotated[
+        str | None,
+        Option(
+            r'How CSV or TSV has a quote inside quotes: as "", as \", or no cell is quoted.',
+            choices=QUOTINGS,
+            unset="as the file's first rows show",
+        ),
     ] = None
     encoding: Annotated[str, Option("Of text, JSON Lines and CSV.", "NAME")] = "utf-8"
     on_error: Annotated[str, Option("What a bad record does.", choices=("stop", "skip"))] = "stop"
@@ -39,7 +57,11 @@ class ReadOptions:
             _choose("--input-format", self.input_format, FORMATS)
         _choose("--documents", self.documents, ("line", "file"))
         _choose("--on-error", self.on_error, ("stop", "skip"))
-        _require_text("--text-column", self.text_column)
+        if self.quoting is not None:
+            _choose("--quoting", self.quoting, QUOTINGS)
+        is_several = isinstance(self.text_column, list | tuple) and self.text_column
+        for column in self.text_column if is_several else [self.text_column]:
+            _require_text("--text-column", column)
         if self.separator is not None:
             _require_text("--separator", self.separator)
             if self.documents == "file":
@@ -54,8 +76,16 @@ class ReadOptions:
                 f"--encoding {self.encoding!r} is not a known text encoding. "
                 "Use one of Python's names, such as utf-16, cp1252 or cp932."
             ) from None
-        # One spelling for each encoding, so that equal options compare equal.
+        # One spelling for each value, so that equal options compare equal.
+        columns = self.text_columns
+        object.__setattr__(self, "text_column", columns if len(columns) > 1 else columns[0])
         object.__setattr__(self, "encoding", codecs.lookup(self.encoding).name.removesuffix("-sig"))
+
+    @property
+    def text_columns(self) -> tuple[str, ...]:
+        """The places that may hold a record's text, in the order in which they are tried."""
+        given = self.text_column
+        return (given,) if isinstance(given, str) else tuple(dict.fromkeys(given))
 
 
 def _choose(option: str, value: str, choices: tuple[str, ...]) -> None:
@@ -63,6 +93,6 @@ def _choose(option: str, value: str, choices: tuple[str, ...]) -> None:
         raise BpeSparkError(f"{option} cannot be {value!r}. Use one of: {', '.join(choices)}.")
 
 
-def _require_text(option: str, value: str) -> None:
+def _require_text(option: str, value: object) -> None:
     if not isinstance(value, str) or not value or any("\ud800" <= c <= "\udfff" for c in value):
         raise BpeSparkError(f"{option} cannot be {value!r}. Give it one or more characters.")

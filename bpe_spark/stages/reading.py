@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
-from bpe_spark.corpus.columns import check_type, pieces
-from bpe_spark.corpus.documents import Tally
+from bpe_spark.corpus.columns import pieces, text_of
+from bpe_spark.corpus.documents import Tally, batch_of, joined
 from bpe_spark.corpus.ranges import FileRange, expansion, plan_tasks, total_work, work_bytes
 from bpe_spark.corpus.reader import read_range
 from bpe_spark.engine.cluster import Cluster, Task
 from bpe_spark.progress import Progress, counted
 from bpe_spark.settings.reading import ReadOptions
-from bpe_spark.stages.sources import Source
+from bpe_spark.stages.sources import Source, text_routes
 
 _Result = TypeVar("_Result")
+_FRAME = "the DataFrame"
 
 
 class Share(NamedTuple):
@@ -62,7 +64,7 @@ def report_skipped(progress: Progress, tally: Tally) -> None:
     if tally.skipped:
         progress.warn(f"skipped {counted(tally.skipped, 'bad record')}, among them:")
         for example in tally.examples:
-            progress.say(f"  {example}")
+            progress.warn(f"  {example}")
 
 
 def read_ranges(
@@ -119,9 +121,55 @@ def map_frame(
     columns: Sequence[str],
 ) -> list[tuple[int, _Result]]:
     """Each partition's number, and what `function` returned for its batches of `columns`."""
-    from bpe_spark.engine.spark.frames import selected
+    options = ReadOptions(text_column=columns[0])
+    frame, names = _text_and_columns(frame, options, columns[1:])
+    return cluster.map_frame(name, partial(_with_text_first, function, names, options), frame)
 
-    return cluster.map_frame(name, function, selected(frame, columns))
+
+def _text_and_columns(
+    frame: Any, options: ReadOptions, columns: Sequence[str]
+) -> tuple[Any, list[str]]:
+    """Of `frame`, what holds the text and then `columns`; and the former's names for `text_of`.
+
+    The columns are numbered, since `mapInArrow` takes no name that has a dot, or is there twice.
+    """
+    # Spark itself steps through one list or map, and then reads no other member of a struct.
+    routes = text_routes(frame, options)
+    reached = (route.steps if route.collections < 2 else route.steps[:1] for route in routes)
+    holders = list(dict.fromkeys(reached))
+    selected = [
+        ".".join("`" + step.replace("`", "``") + "`" for step in steps) + f" AS `{at}`"
+        for at, steps in enumerate([*holders, *((column,) for column in columns)])
+    ]
+    return frame.selectExpr(*selected), [".".join(steps) for steps in holders]
+
+
+def _with_text_first(
+    function: Callable[[Task, Iterator[pa.RecordBatch]], _Result],
+    names: list[str],
+    options: ReadOptions,
+    task: Task,
+    batches: Iterator[pa.RecordBatch],
+) -> _Result:
+    def reduced(batch: pa.RecordBatch) -> pa.RecordBatch:
+        holders = pa.RecordBatch.from_arrays(batch.columns[: len(names)], names)
+        kept = batch.select(range(len(names), batch.num_columns))
+        return kept.add_column(0, "text", text_of(holders, _FRAME, options))
+
+    return function(task, map(reduced, batches))
+
+
+def first_documents(source: Source, count: int) -> pa.StringArray:
+    """Those in the first `count` rows of a DataFrame, on the driver. Bad ones are passed over."""
+    from bpe_spark.engine.spark.frames import column_type
+
+    frame, names = _text_and_columns(source.frame, source.options, ())
+    rows = [row.asDict(recursive=True) for row in frame.limit(count).collect()]
+    schema = pa.schema((name, column_type(frame, name)) for name in frame.columns)
+    batch = pa.RecordBatch.from_pylist(rows, schema).rename_columns(names)
+    lenient = replace(source.options, on_error="skip")
+    runs = pieces(text_of(batch, _FRAME, lenient), _FRAME, None, lenient, Tally())
+    return pa.concat_arrays([joined([]), *(documents for documents, _ in runs)])
 
 
 def frame_batches(
@@ -133,8 +181,7 @@ def frame_batches(
 ) -> Iterator[pa.RecordBatch]:
     """As `read_ranges` gives them. Progress is counted in bytes of text."""
     for documents, rows in frame_documents(batches, 0, options, tally):
-        names = [options.text_column, *columns]
-        yield pa.RecordBatch.from_arrays([documents, *rows.columns[1:]], names)
+        yield batch_of([documents, *rows.columns[1:]], options, columns)
         task.advance(documents.nbytes)
 
 
@@ -142,9 +189,7 @@ def frame_documents(
     batches: Iterator[pa.RecordBatch], at: int, options: ReadOptions, tally: Tally
 ) -> Iterator[tuple[pa.StringArray, pa.RecordBatch]]:
     """The checked documents in column `at`, each run of them with its rows."""
-    where = f"the DataFrame's column {options.text_column!r}"
     for batch in batches:
-        check_type(batch.column(at).type, where, options)
-        for documents, rows in pieces(batch.column(at), where, None, options, tally):
+        for documents, rows in pieces(batch.column(at), _FRAME, None, options, tally):
             tally.count(documents)
             yield documents, batch[rows]

@@ -1,19 +1,32 @@
 """What a command was given to read: files, DataFrames, iterables and counts, with their weights."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from fractions import Fraction
+from functools import cache
 from itertools import chain, islice
+from math import ceil
+from pathlib import Path
 from typing import Any
 
-from bpe_spark.corpus.files import InputFile, find_files
-from bpe_spark.corpus.reader import check_first
+import pyarrow as pa
+
+from bpe_spark.corpus.columns import Route, check_text, text_holders
+from bpe_spark.corpus.documents import no_column
+from bpe_spark.corpus.files import InputFile, MissingInputError, find_files
+from bpe_spark.corpus.in_memory import is_table, texts_of_table
+from bpe_spark.corpus.names import Name
+from bpe_spark.corpus.opening import is_remote
+from bpe_spark.corpus.reader import checked_files
 from bpe_spark.corpus.spool import spool
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.progress import series
 from bpe_spark.settings.mixture import Mixture, parse_weight
 from bpe_spark.settings.reading import ReadOptions
+from bpe_spark.settings.resources import MIN_MEMORY
 from bpe_spark.stages.counts import RECORD, StoredCounts, read_counts
 from bpe_spark.storage.files import Storage, absolute
 from bpe_spark.storage.records import Json
@@ -33,22 +46,69 @@ class Source:
     is_counts: bool = False
     """Whether each row is a word and its count, not a document."""
     files: Sequence[InputFile] = ()
+    origins: Sequence[str] = ()
+    """For each of `files`, the input that first named it, as the user gave that."""
     frame: Any = None
     texts: Iterable[Any] | None = None
     stored: StoredCounts | None = None
     description: str = ""
+    warnings: Sequence[str] = ()
+    """Lines that tell what was left out, to be shown even in a quiet run."""
     digest: str | None = None
     """Of the content of `texts` or `frame`, once it has been read."""
 
-    def identity(self) -> Json:
-        """Equal only if the source gives the same words. Also what `run.json` says of it."""
+    def identity(self, *, as_spelled: bool = False) -> Json:
+        """Equal only if the source gives the same words. Also what `run.json` says of it.
+
+        Locations have no links and no `..`, unless they are `as_spelled`, as 0.1.0 stored them.
+        """
         known: Json = {"weight": str(self.weight), "counts": self.is_counts}
-        if self.stored:
-            return known | {"folder": self.stored.folder, "key": self.stored.record["key"]}
         if self.digest:
             return known | {"digest": self.digest}
-        files = [[file.location, file.size, file.modified] for file in self.files]
+        locations = [self.stored.folder] if self.stored else [file.location for file in self.files]
+        locations = locations if as_spelled else real_locations(locations)
+        if self.stored:
+            return known | {"folder": locations[0], "key": self.stored.record["key"]}
+        files = [
+            # A link's own name gives the format, which its target's may not.
+            [real, file.size, file.modified] + [file.format, file.codec] * _is_renamed(file, real)
+            for real, file in zip(locations, self.files, strict=True)
+        ]
         return known | {"options": asdict(self.options), "files": files}
+
+
+def real_locations(locations: Sequence[str]) -> list[str]:
+    """Each without links and `..`."""
+    real_folder = cache(os.path.realpath)
+
+    def resolved(location: str) -> str:
+        folder, _, name = location.rpartition("/")
+        if name == ".." or Path(location).is_symlink():
+            return os.path.realpath(location)
+        return f"{real_folder(folder or '/').rstrip('/')}/{name}"
+
+    return [location if is_remote(location) else resolved(location) for location in locations]
+
+
+def _is_renamed(file: InputFile, real: str) -> bool:
+    if real == file.location:
+        return False
+    link, target = Name.of(file.location), Name.of(real)
+    return (link.format, link.codec) != (target.format, target.codec)
+
+
+def memory_left(sources: Sequence[Source], memory: int) -> int:
+    """What remains of a process's `memory` while it unpacks the most demanding file."""
+    files = (file for source in sources for file in source.files if file.window)
+    if not (file := max(files, key=lambda file: file.window, default=None)):
+        return memory
+    if memory - file.window < MIN_MEMORY:
+        raise BpeSparkError(
+            f"{file.location} was compressed with `zstd --long`, so that reading it takes a window "
+            f"of {ceil(file.window / 2**20):,} MiB. Raise --memory to "
+            f"{ceil((file.window + MIN_MEMORY) / 2**20)}m or more, or compress it again without."
+        )
+    return memory - file.window
 
 
 def is_frame(value: Any) -> bool:
@@ -57,30 +117,44 @@ def is_frame(value: Any) -> bool:
 
 def _is_path(value: Any) -> bool:
     if isinstance(value, str):
-        return 0 < len(value) <= _LONGEST_PATH and "\n" not in value
+        return 0 < len(value) <= _LONGEST_PATH and "\n" not in value and "\0" not in value
     return isinstance(value, os.PathLike)
 
 
-def named(inputs: Any, text_column: str = "text") -> list[tuple[str, Any]]:
+def named_inputs(inputs: Any, text_column: str | Sequence[str] = "text") -> list[tuple[str, Any]]:
     """Each input and its name. An input is a list of paths, a DataFrame, or an iterator of texts.
 
     A list of strings is a list of paths, unless one of them could not be a path.
     """
     if inputs is None:
         return []
-    if isinstance(inputs, Mapping):
-        return [(str(name), _one_input(each, text_column)) for name, each in inputs.items()]
+    options = ReadOptions(text_column=text_column)
+    if isinstance(inputs, Mapping) and not _has_splits(inputs):
+        return [(str(name), _one_input(each, options)) for name, each in inputs.items()]
     if isinstance(inputs, list | tuple) and any(map(is_frame, inputs)):
-        return [
-            (f"input {at + 1}", _one_input(each, text_column)) for at, each in enumerate(inputs)
-        ]
-    whole = _one_input(inputs, text_column)
+        return [(f"input {at + 1}", _one_input(each, options)) for at, each in enumerate(inputs)]
+    whole = _one_input(inputs, options)
     if isinstance(whole, list):
         return [(path, [path]) for path in whole]
     return [("DataFrame" if is_frame(whole) else "texts", whole)]
 
 
-def _one_input(value: Any, text_column: str) -> Any:
+named = named_inputs
+
+
+def _has_splits(value: Any) -> bool:
+    """Whether it is one of the `datasets` library's dicts of `train`, `test` and the like."""
+    return any(kind.__name__.endswith("DatasetDict") for kind in type(value).__mro__)
+
+
+def _one_input(value: Any, options: ReadOptions) -> Any:
+    if _has_splits(value):
+        if len(splits := [repr(str(split)) for split in value]) != 1:
+            raise BpeSparkError(
+                f"the DatasetDict has the splits {series(splits or ['none'])}. Pass one, as in "
+                "dataset['train'], or dict(dataset) to read them all."
+            )
+        (value,) = value.values()
     if is_frame(value):
         return value
     if isinstance(value, str | os.PathLike):
@@ -89,22 +163,11 @@ def _one_input(value: Any, text_column: str) -> Any:
         return [os.fspath(path) for path in value]
     if not isinstance(value, Iterable) and not hasattr(value, "__getitem__"):
         raise BpeSparkError(f"an input is {value!r}. Give paths, a DataFrame or an iterable.")
-    if hasattr(value, "columns") or hasattr(value, "column_names"):  # pandas, Arrow or datasets.
-        _require_columns(list(getattr(value, "column_names", None) or value.columns), [text_column])
-        value = value[text_column]
-    texts = iter(value)
+    texts = texts_of_table(value, options) if is_table(value) else iter(value)
     head = list(islice(texts, 1))
     if head and isinstance(head[0], os.PathLike):
         return sorted(os.fspath(path) for path in chain(head, texts))
     return chain(head, texts)
-
-
-def _require_columns(columns: list[str], needed: Sequence[str]) -> None:
-    for name in needed:
-        if name not in columns:
-            raise BpeSparkError(
-                f"the table has no column {name!r}. It has: {', '.join(map(str, columns))}."
-            )
 
 
 def require_input(inputs: Sequence[tuple[str, Any]]) -> None:
@@ -127,14 +190,14 @@ def open_sources(
     options: ReadOptions,
     mixture: Mixture,
     storage: Storage,
-    exclude: Sequence[str] = (),
+    outputs: Sequence[str] = (),
 ) -> list[Source]:
-    """List and check what `named` gave. Nothing in the folders `exclude` is read."""
+    """List and check what `named_inputs` gave. None of `outputs` may be an input itself."""
     require_input([*inputs, *counts])
     apart = mixture.weights or mixture.temperature
     if len(inputs) > 1 and not apart and all(isinstance(each, list) for _, each in inputs):
         inputs = [("corpus", paths_in(inputs))]
-    sources = [open_source(name, each, options, storage, exclude) for name, each in inputs]
+    sources = [open_source(name, each, options, storage, outputs) for name, each in inputs]
     sources += [_open_counts(name, each, storage) for name, each in counts]
     if counts and mixture.sample < 1:
         raise BpeSparkError("--sample chooses documents, and counts have none. Sample in `count`.")
@@ -147,25 +210,55 @@ def open_source(
     value: Any,
     options: ReadOptions,
     storage: Storage,
-    exclude: Sequence[str] = (),
+    outputs: Sequence[str] = (),
     columns: Sequence[str] = (),
 ) -> Source:
     """`columns` are those that must be there beside the text."""
     if is_frame(value):
-        _require_columns(value.columns, [options.text_column, *columns])
+        text_routes(value, options)
+        for column in set(columns).difference(value.columns):
+            raise no_column("the DataFrame", [column], value.columns, options)
         return Source(name, options, frame=value, description="a DataFrame")
     if not isinstance(value, list):
         return Source(name, options, texts=value, description="an iterable of texts")
-    for output in set(exclude).intersection(map(absolute, filter(None, value))):
+    for output in set(real_locations(outputs)) & set(
+        real_locations([absolute(x) for x in value if x])
+    ):
         raise BpeSparkError(f"{output} is both an input and the --output. Use another --output.")
     try:
-        listing = find_files(value, options, storage, exclude=exclude)
-    except BpeSparkError as error:
-        if len(value) > 1 and all(" " in path and "/" not in path for path in value):
-            raise BpeSparkError(f"{error} If these are documents, pass iter(texts).") from None
-        raise
-    check_first(listing.files, options, storage, columns)
-    return Source(name, options, files=listing.files, description=listing.describe())
+        listing = find_files(value, options, storage)
+    except MissingInputError as error:
+        if not any(map(_may_be_sentence, value)):
+            raise
+        raise BpeSparkError(
+            f"{error} A list of strings is taken for paths: if these are documents, pass "
+            "iter(texts)."
+        ) from None
+    files = checked_files(listing.files, options, storage, columns)
+    return Source(
+        name,
+        options,
+        files=files,
+        origins=listing.origins,
+        description=listing.describe(),
+        warnings=listing.warnings(),
+    )
+
+
+def text_routes(frame: Any, options: ReadOptions) -> list[Route]:
+    """How `--text-column` leads to a DataFrame's text. Refuses a DataFrame in which it does not."""
+    from bpe_spark.engine.spark.frames import column_type
+
+    if not (holders := text_holders(frame.columns, options)):
+        raise no_column("the DataFrame", options.text_columns, frame.columns, options)
+    holders = [name for name in frame.columns if name in holders]
+    schema = pa.schema((name, column_type(frame, name)) for name in holders)
+    return check_text(schema, "the DataFrame", options)
+
+
+def _may_be_sentence(path: str) -> bool:
+    """It has no folder before its first space, and no extension."""
+    return "/" not in path.partition(" ")[0] and not re.search(r"\.\w+$|\*", path)
 
 
 def _open_counts(name: str, value: Any, storage: Storage) -> Source:
@@ -206,10 +299,12 @@ def spooled(sources: Sequence[Source], workspace: Workspace) -> Iterator[list[So
         ready = list(sources)
         for at, source in enumerate(sources):
             if source.texts is not None:
-                files, digest = spool(source.texts, f"{folder}/{at}", workspace.storage)
-                ready[at] = replace(
-                    source, options=ReadOptions(), texts=None, files=files, digest=digest
+                options = ReadOptions(on_error=source.options.on_error)
+                skips = options.on_error == "skip"
+                files, digest = spool(
+                    source.texts, f"{folder}/{at}", workspace.storage, keep_invalid=skips
                 )
+                ready[at] = replace(source, options=options, texts=None, files=files, digest=digest)
         yield ready
     finally:
         workspace.storage.delete_folder(folder)

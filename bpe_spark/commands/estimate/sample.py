@@ -4,20 +4,19 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from contextlib import suppress
 from functools import partial
 from itertools import pairwise
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from bpe_spark.corpus.documents import Tally, offsets_of
-from bpe_spark.corpus.files import InputFile
+from bpe_spark.corpus.files import REQUESTS_AT_ONCE, InputFile
+from bpe_spark.corpus.opening import is_remote, open_file
 from bpe_spark.corpus.ranges import FileRange, can_split, expansion
-from bpe_spark.corpus.reader import read_range
+from bpe_spark.corpus.reader import opened_for, read_opened, read_range
 from bpe_spark.kernels.words import to_column
 from bpe_spark.settings.reading import ReadOptions
 from bpe_spark.storage.files import Storage
@@ -66,7 +65,7 @@ class _Reading(NamedTuple):
 def take_sample(files: Sequence[InputFile], options: ReadOptions, storage: Storage) -> TextSample:
     """About `SAMPLE_BYTES` of text, or all that there is. The same files give the same sample."""
     files = [file for file in files if file.size]
-    remote = any("://" in file.location for file in files)
+    remote = any(is_remote(file.location) for file in files)
     most = _REMOTE_WINDOWS if remote else _LOCAL_WINDOWS
     window = max(SAMPLE_BYTES // most, _document_size(files, options, storage))
     share = SAMPLE_BYTES / sum(map(_likely_text, files))
@@ -80,7 +79,9 @@ def take_sample(files: Sequence[InputFile], options: ReadOptions, storage: Stora
             probes += _scattered(alike, options, share, window, 2 * most)
         else:
             probes += _visits(alike, share)
-    with ThreadPoolExecutor(16 if remote else 2) as pool:
+    threads = REQUESTS_AT_ONCE if remote else 2
+    # Each thread that unpacks a file with a large window holds one of its own.
+    with ThreadPoolExecutor(1 if any(file.window for file in files) else threads) as pool:
         readings = list(pool.map(partial(_read, options, storage, window), probes))
     sizes = [probe.weight * read.expansion for probe, read in zip(probes, readings, strict=True)]
     unseen = sum(size for size, read in zip(sizes, readings, strict=True) if read.head_only)
@@ -152,7 +153,7 @@ def _visits(files: Sequence[InputFile], share: float) -> list[_Probe]:
 
 
 def _read(options: ReadOptions, storage: Storage, window: int, probe: _Probe) -> _Reading:
-    split, tally, watched = probe.split, Tally(), _Watched(storage.hadoop)
+    split, tally = probe.split, Tally()
     file = split.file
     groups, rows = _table_shape(file, storage) if probe.quota < math.inf else (0, 0)
     parts = min(probe.parts, groups)
@@ -161,9 +162,8 @@ def _read(options: ReadOptions, storage: Storage, window: int, probe: _Probe) ->
     used, whole = float(split.end - split.start), True
     for split in splits:
         kept = seen = 0
-        batches: Any = read_range(split, options, watched, tally)
-        with closing(batches):
-            for batch in batches:
+        with opened_for(split, storage) as opened:
+            for batch in read_opened(opened, split, options, tally):
                 for documents in _windows(batch.column(0), window):
                     if seen % probe.stride == 0:
                         # A copy, so that the rest of the batch is let go.
@@ -172,7 +172,7 @@ def _read(options: ReadOptions, storage: Storage, window: int, probe: _Probe) ->
                     seen += 1
                 # A compressed table is unpacked whole, so its file tells nothing of how far we are.
                 if kept >= probe.quota / len(splits) and not (file.codec and _is_table(file)):
-                    used, whole = watched.files[-1].tell(), False
+                    used, whole = opened.tell(), False
                     break
     if rows:
         used = file.size * (tally.documents + tally.skipped) / rows
@@ -189,31 +189,14 @@ def _table_shape(file: InputFile, storage: Storage) -> tuple[int, int]:
         return 0, 0
     from pyarrow import dataset, parquet
 
-    system, path = storage.resolve(file.location)
     # An Arrow stream has no index. If the file is damaged, the reader will say so.
-    with suppress(OSError, pa.ArrowException), system.open_input_file(path) as opened:
+    with suppress(OSError, pa.ArrowException), open_file(file.location, storage) as opened:
         if file.format == "parquet":
             footer = parquet.read_metadata(opened)
             return footer.num_row_groups, footer.num_rows
         batches = pa.ipc.open_file(opened).num_record_batches
         return batches, dataset.IpcFileFormat().make_fragment(opened).count_rows()
     return 0, 0
-
-
-@dataclass(frozen=True)
-class _Watched(Storage):
-    """Keeps the files that it opens, so that we can see how far the reader has come in them."""
-
-    files: list[pa.NativeFile] = field(default_factory=list)
-
-    def resolve(self, location: str) -> tuple[Any, str]:
-        system, path = super().resolve(location)
-
-        def opened(path: str) -> pa.NativeFile:
-            self.files.append(system.open_input_file(path))
-            return self.files[-1]
-
-        return SimpleNamespace(get_file_info=system.get_file_info, open_input_file=opened), path
 
 
 def _windows(documents: pa.StringArray, window: int) -> Iterator[pa.StringArray]:
