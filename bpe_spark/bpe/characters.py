@@ -10,30 +10,32 @@ the result, so it makes no difference that m was applied early.
 
 import numpy as np
 
-from bpe_spark.bpe.merging import edge_symbols
 from bpe_spark.bpe.ranks import priorities
 from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, pointer
 from bpe_spark.kernels.perfect import PerfectTable, find_pair, opened
-from bpe_spark.kernels.points import NO_ID, utf8_byte
+from bpe_spark.kernels.points import NO_ID, Points, utf8_byte
 
 _PLANE = 0x10000  # Characters of four bytes are too rare to be worth a table.
 _LOW_HALF = 0xFFFFFFFF
 
 
-def head_table(merges: Array, ranks: PerfectTable, byte_ids: Array) -> Array:
+def head_table(
+    merges: Array, tokens: Points, pairs: Array, ranks: PerfectTable, byte_ids: Array
+) -> Array:
     """For each code point: the token that it starts as << 2 | the bytes that this covers.
 
-    It is 0 where the character starts as bytes.
+    It is 0 where the character starts as bytes. `tokens` are spelled in bytes, and `pairs` has
+    their rows for each of `merges`.
     """
-    first_bytes, last_bytes = edge_symbols(merges, byte_ids)
     (lefts, rights, _), priority = merges.T, priorities(merges)
-    as_left, as_right = np.zeros((2, len(first_bytes)), np.int64)
+    as_left, as_right = np.zeros((2, merges.max(initial=0) + 1), np.int64)
     np.maximum.at(as_left, lefts, priority)
     np.maximum.at(as_right, rights, priority)
     # The best merge that takes each byte as its left token, by the byte that follows it.
-    before_byte, left_bytes = np.zeros((256, 256), np.int64), last_bytes[lefts]
-    rows = np.flatnonzero((byte_ids[left_bytes] == lefts) & (first_bytes[rights] >= 0))
-    np.maximum.at(before_byte, (left_bytes[rows], first_bytes[rights[rows]]), priority[rows])
+    before_byte = np.zeros((256, 256), np.int64)
+    left_bytes, right_bytes = tokens.points[tokens.starts][pairs.T]
+    rows = (tokens.ends - tokens.starts == 1)[pairs[:, 0]] & (left_bytes | right_bytes < 256)
+    np.maximum.at(before_byte, (left_bytes[rows], right_bytes[rows]), priority[rows])
     may_follow = np.ones(256, bool)
     may_follow[0x80:0xC0] = (byte_ids[0xC2:0xF5] == NO_ID).any()  # Only if a first byte is dropped.
     before_character = before_byte[:, may_follow].max(axis=1)

@@ -5,19 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_spark.bpe.characters import starting_ids
-from bpe_spark.bpe.merging import Merges
-from bpe_spark.bpe.pairs import PART, pair_key, spread
-from bpe_spark.bpe.ranks import merged
+from bpe_spark.bpe.characters import head_table, starting_ids
+from bpe_spark.bpe.cuts import Cuts
+from bpe_spark.bpe.ranks import merged, rank_table
 from bpe_spark.kernels.jit import Array, int64, kernel, pointer
-from bpe_spark.kernels.points import END, NO_ID, Alphabet, Points, point_at, write_bytes
+from bpe_spark.kernels.perfect import PerfectTable
+from bpe_spark.kernels.points import NO_ID, Alphabet, Points, write_bytes
 from bpe_spark.kernels.trie import NO_MATCH, Trie
+from bpe_spark.kernels.words import copy_spans, offsets_of
 
 WITHIN, LAST = 1, 2
 """Added up, they give the row of `BpeTables.symbols` for a character's place in its word."""
-# Words longer than these, on average, are cut: they rarely repeat, but their pieces do. Nearly
-# every pair of bytes is in some token, so bytes are cut only to keep giant words small.
-_CUT_CHARACTERS_OVER, _CUT_BYTES_OVER = 12, 256
+_CUT_OVER = 12  # Bytes in the average word. Shorter words repeat often enough as they are.
 
 
 class Unknown(NamedTuple):
@@ -29,6 +28,10 @@ class Unknown(NamedTuple):
     """Whether neighbouring unknown characters share one token."""
 
     @property
+    def ids(self) -> Array:
+        return np.setdiff1d([self.id, *self.byte_ids], NO_ID)
+
+    @property
     def needs_context(self) -> bool:
         """Whether a word could come out otherwise if it were cut beside such a character."""
         lacking = self.byte_ids == NO_ID
@@ -37,47 +40,57 @@ class Unknown(NamedTuple):
 
 
 class BpeTables(NamedTuple):
-    """No merge may use the tokens of `unknown`."""
-
     alphabet: Alphabet
-    merges: Merges
-    """Their input symbols are code points."""
+    ranks: PerfectTable
     symbols: Array
     """The id of each code point, ending with `NO_ID` for all higher ones.
 
     It has one row, or four where a prefix or a suffix marks a token's place in its word.
     """
     unknown: Unknown
+    """No merge may use its tokens."""
     heads: Array | None = None
     """For a plain byte-level model: see `characters.head_table`."""
+    cuts: Cuts | None = None
     whole: tuple[Trie, Array] | None = None
     """Words that are one token whatever the merges say, and their ids."""
 
-    def with_whole_words(self, tokens: list[str], ids: Array) -> "BpeTables":
+    @classmethod
+    def of(
+        cls,
+        alphabet: Alphabet,
+        tokens: Points,
+        ids: Array,
+        merges: Array,
+        symbols: Array,
+        unknown: Unknown,
+    ) -> "BpeTables":
+        """`ids` are those of `tokens`. `merges` has rows of (left, right, merged) ids."""
+        tables = cls(alphabet, rank_table(merges), symbols, unknown)
+        if len(symbols) > 1:
+            return tables
+        row_of = np.zeros(ids.max() + 1, np.int32)
+        row_of[ids] = np.arange(len(ids))
+        pairs = row_of[merges[:, :2]]
+        if not alphabet.byte_level:
+            sticky = symbols[0] == NO_ID if unknown.needs_context else None
+            return tables._replace(cuts=Cuts.of_characters(alphabet, tokens, pairs, sticky))
+        if len(unknown.ids):
+            return tables
+        spelled, byte_ids = alphabet.as_bytes(tokens), symbols[0, alphabet.singles]
+        heads = head_table(merges, spelled, pairs, tables.ranks, byte_ids)
+        return tables._replace(heads=heads, cuts=Cuts.of_bytes(spelled, pairs, byte_ids, heads))
+
+    def with_whole_words(self, tokens: Points, ids: Array) -> "BpeTables":
         """With each of `tokens` taken whole. Only those that merging doesn't give are stored."""
-        made, offsets = merged(*self._starting_ids(Points.of(tokens)), self.merges.ranks)
+        made, offsets = merged(*self._starting_ids(tokens), self.ranks)
         missed = (np.diff(offsets) != 1) | (np.append(made, NO_ID)[offsets[:-1]] != ids)
-        if not missed.any():
-            return self
-        trie = Trie.of(Points.of([tokens[row] for row in np.flatnonzero(missed)]))
-        return self._replace(whole=(trie, ids[missed]))
+        trie = Trie.of(Points(tokens.points, tokens.starts[missed], tokens.ends[missed]))
+        return self._replace(whole=(trie, ids[missed])) if missed.any() else self
 
     def pieces(self, text: Array, offsets: Array) -> Iterator[Array]:
-        """Yield blocks of `offsets`, with more of them at places that no token can span."""
-        usual = _CUT_BYTES_OVER if self.alphabet.byte_level else _CUT_CHARACTERS_OVER
-        short = offsets[-1] - offsets[0] <= usual * (len(offsets) - 1)
-        if short or self.whole or len(self.symbols) > 1:
-            yield offsets
-            return
-        tables = self.alphabet.singles, self.merges.ids, *self.merges.crossable
-        sticky, state = self.unknown.needs_context, np.array([offsets[0], 0, END])
-        carried: list[int] = []
-        while state[0] < offsets[-1]:
-            cuts = np.empty(PART + 3, np.uint32)
-            cuts[: len(carried)] = carried
-            found = _cut(text, offsets, *tables, sticky, state, cuts, len(carried))
-            carried = [cuts[found - 1]]
-            yield cuts[:found]
+        """Yield blocks of `offsets`, with more of them where that is safe and pays."""
+        return iter([offsets]) if self.whole else self._cut(text, offsets)
 
     def segment(self, text: Array, starts: Array, ends: Array) -> tuple[Array, Array]:
         if self.whole is None:
@@ -85,62 +98,33 @@ class BpeTables(NamedTuple):
         trie, whole_ids = self.whole
         tokens = trie.whole(self.alphabet.read(text, starts, ends))
         taken = tokens != NO_MATCH
-        ids, offsets = self._merged(text, starts, np.where(taken, starts, ends))
+        # Only now may the others be cut: a piece that spells such a token is not taken whole.
+        words = offsets_of((ends - starts) * ~taken)
+        others = np.empty(words[-1], np.uint8)
+        copy_spans(text, starts, words, 1, others)
+        cuts = np.concatenate([words[:1], *(block[1:] for block in self._cut(others, words))])
+        ids, offsets = self._merged(others, cuts[:-1], cuts[1:])
+        offsets = offsets[cuts.searchsorted(words)]
         ids = np.insert(ids, offsets[:-1][taken].astype(int), whole_ids[tokens[taken]])
-        offsets[1:] += np.cumsum(taken, dtype=np.uint32)
-        return ids, offsets
+        return ids, offsets + offsets_of(taken)
+
+    def _cut(self, text: Array, offsets: Array) -> Iterator[Array]:
+        long = offsets[-1] - offsets[0] > _CUT_OVER * (len(offsets) - 1)
+        return self.cuts.pieces(text, offsets) if self.cuts and long else iter([offsets])
 
     def _merged(self, text: Array, starts: Array, ends: Array) -> tuple[Array, Array]:
         if self.heads is None:
             ids, offsets = self._starting_ids(self.alphabet.read(text, starts, ends))
         else:
-            byte_ids = self.merges.ids[self.alphabet.singles]
+            byte_ids = self.symbols[0, self.alphabet.singles]
             ids, offsets = starting_ids(text, starts, ends, byte_ids, self.heads)
-        return merged(ids, offsets, self.merges.ranks)
+        return merged(ids, offsets, self.ranks)
 
     def _starting_ids(self, words: Points) -> tuple[Array, Array]:
         ids = np.empty(4 * len(words.points), np.uint32)
         offsets = np.zeros(len(words.starts) + 1, np.uint32)
         _spell(*words, self.symbols, *self.unknown, ids, offsets)
         return ids, offsets
-
-
-@kernel
-def _cut(
-    text: Array,
-    offsets: Array,
-    singles: Array,
-    ids: Array,
-    bits: Array,
-    shift: int,
-    sticky: bool,
-    state: Array,
-    cuts: Array,
-    found: int,
-) -> int:
-    """Append to `cuts[:found]` the starts of pieces in the next `PART` bytes, and the very end.
-
-    A piece starts with each word, and between two code points that are not a pair in `bits`. If
-    `sticky`, both must also have `ids`. `state` is the place, its word, and the code point before.
-    """
-    read, single, bit, write = pointer(text), pointer(singles), pointer(bits), pointer(cuts)
-    id_of, highest = pointer(ids), len(ids) - 1
-    at, word, before = state[0], state[1], state[2]
-    stop = min(at + PART, offsets[-1])
-    while at < stop:
-        end = int64(offsets[word + 1])
-        while at < min(end, stop):
-            write[found] = at
-            point, at = point_at(read, at, single, len(singles))
-            place = spread(pair_key(before, point), shift)
-            joined = bit[place >> 3] >> (place & 7) & 1
-            if sticky:
-                joined |= max(id_of[min(before, highest)], id_of[min(point, highest)]) == NO_ID
-            found, before = found + ((joined == 0) | (before == END)), point
-        if at == end:
-            word, before = word + 1, END
-    state[0], state[1], state[2], write[found] = at, word, before, at
-    return found + (at == offsets[-1])
 
 
 @kernel

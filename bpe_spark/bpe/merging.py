@@ -42,7 +42,7 @@ class Merges(NamedTuple):
     def of(cls, merges: Array, ids: Array) -> "Merges":
         """`merges` has a row of (left, right, merged) for each merge, best first."""
         merges, ids = merges.astype(np.int64).reshape(-1, 3), ids.astype(np.uint32)
-        firsts, lasts = edge_symbols(merges, ids)
+        firsts, lasts = _edge_symbols(merges, ids)
         joins = np.column_stack([lasts[merges[:, 0]], firsts[merges[:, 1]]])
         crossable = PairSet.of(joins[(joins[:, 0] | joins[:, 1]) >= 0])
         return cls(ids, rank_table(merges), crossable, len(firsts))
@@ -54,7 +54,7 @@ class Merges(NamedTuple):
         return cls.of(np.column_stack([pairs, new_ids]), np.arange(tokens))
 
 
-def edge_symbols(merges: Array, ids: Array) -> Array:
+def _edge_symbols(merges: Array, ids: Array) -> Array:
     """Two rows: the first and the last input symbol of each token, or -1 if none leads to it."""
     kept = np.flatnonzero(ids != DROPPED)
     tokens = int(max(merges.max(initial=0), ids[kept].max(initial=0))) + 1

@@ -85,4 +85,5 @@ def _record(rows: Array, offsets: Array, first: int, values: Array, places: Arra
         else:
             value_at[place_of[row]] = value
     for row in range(placed):
+        prefetch(value_at, place_of[min(row + _AHEAD, placed - 1)])
         place_of[row] = value_at[place_of[row]]

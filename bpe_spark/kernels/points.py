@@ -49,6 +49,12 @@ class Alphabet(NamedTuple):
     def byte_level(self) -> bool:
         return len(self.singles) == 256
 
+    def as_bytes(self, tokens: Points) -> Points:
+        """Byte-level `tokens` with a byte for each character, or else `END`."""
+        byte_of = np.full(self.singles.max() + 2, END, np.uint32)
+        byte_of[self.singles] = np.arange(256)
+        return tokens._replace(points=byte_of.take(tokens.points, mode="clip"))
+
     def read(self, text: Array, starts: Array, ends: Array) -> Points:
         points = np.empty(int((ends - starts).sum()) + len(starts), np.uint32)
         firsts, lasts = np.empty((2, len(starts)), np.uint32)

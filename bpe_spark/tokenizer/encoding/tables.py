@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bpe_spark.bpe.characters import head_table
 from bpe_spark.bpe.encoding import LAST, WITHIN, BpeTables, Unknown
-from bpe_spark.bpe.merging import MAX_TOKENS, Merges
+from bpe_spark.bpe.merging import MAX_TOKENS
 from bpe_spark.kernels.jit import Array, kernel
 from bpe_spark.kernels.points import NO_ID, Alphabet, Points
 from bpe_spark.kernels.trie import Trie
@@ -77,32 +76,30 @@ def _bpe(model: Json, alphabet: Alphabet) -> BpeTables:
     suffix = model.get("end_of_word_suffix") or ""
     if (prefix or suffix) and model.get("byte_fallback"):
         raise UnsupportedModel("it falls back on bytes, and marks tokens with a prefix or a suffix")
-    rows, symbols = merge_ids(model), _symbols(vocab, prefix, suffix, alphabet)
+    tokens, merges = Points.of(list(vocab)), merge_ids(model)
+    symbols = _symbols(tokens, ids, prefix, suffix, alphabet)
     every_byte = alphabet.byte_level and (symbols[:, alphabet.singles] != NO_ID).all()
     unknown = _unknown({"vocab": vocab} if every_byte else model)
-    stand_ins = np.setdiff1d([unknown.id, *unknown.byte_ids], NO_ID)
-    if len(stand_ins) and np.isin(rows[:, :2], stand_ins).any():
+    if np.isin(merges[:, :2], unknown.ids).any():
         raise UnsupportedModel("a merge uses its unknown token or one of its byte tokens")
-    tables = BpeTables(alphabet, Merges.of(rows, symbols[0]), symbols, unknown)
-    if alphabet.byte_level and len(symbols) == 1 and not len(stand_ins):
-        heads = head_table(rows, tables.merges.ranks, symbols[0, alphabet.singles])
-        tables = tables._replace(heads=heads)
-    return tables.with_whole_words(_short(vocab), ids) if model.get("ignore_merges") else tables
+    tables = BpeTables.of(alphabet, tokens, ids, merges, symbols, unknown)
+    return tables.with_whole_words(_short(tokens), ids) if model.get("ignore_merges") else tables
 
 
-def _symbols(vocab: Mapping[str, int], prefix: str, suffix: str, alphabet: Alphabet) -> Array:
+def _symbols(tokens: Points, ids: Array, prefix: str, suffix: str, alphabet: Alphabet) -> Array:
     """See `BpeTables.symbols`."""
-    rows = []
+    found = []
     for row in range(4 if prefix or suffix else 1):
         before, after = prefix if row & WITHIN else "", suffix if row & LAST else ""
-        size = len(before) + 1 + len(after)
-        names = [name for name in vocab if len(name) == size]
-        marked = (name for name in names if name.startswith(before) and name.endswith(after))
-        rows.append({ord(name[len(before)]): vocab[name] for name in marked})
-    highest = max(chain(alphabet.singles.tolist(), *rows))
-    symbols = np.full((len(rows), highest + 2), NO_ID, np.uint32)
-    for row, ids in enumerate(rows):
-        symbols[row, list(ids)] = list(ids.values())
+        marks = [*map(ord, before + after)]
+        rows = np.flatnonzero(tokens.ends - tokens.starts == len(marks) + 1)
+        spelled = tokens.points[tokens.starts[rows, None] + np.arange(len(marks) + 1)]
+        marked = (np.delete(spelled, len(before), axis=1) == marks).all(axis=1)
+        found.append((spelled[marked, len(before)], ids[rows[marked]]))
+    highest = max(points.max(initial=alphabet.singles.max()) for points, _ in found)
+    symbols = np.full((len(found), highest + 2), NO_ID, np.uint32)
+    for row, (points, their_ids) in enumerate(found):
+        symbols[row, points] = their_ids
     return symbols
 
 
@@ -114,7 +111,7 @@ def _unknown(model: Json) -> Unknown:
 
 
 def _wordpiece(model: Json, alphabet: Alphabet) -> WordPieceTables:
-    trie = Trie.of(Points.of(_short(model["vocab"])))
+    trie = Trie.of(_short(Points.of(list(model["vocab"]))))
     continuing = trie.node_after(model["continuing_subword_prefix"])
     most = min(model["max_input_chars_per_word"], 1 << 32)
     ids = _ids(model["vocab"])
@@ -123,11 +120,11 @@ def _wordpiece(model: Json, alphabet: Alphabet) -> WordPieceTables:
 
 def _word_level(model: Json, alphabet: Alphabet) -> WordLevelTables:
     ids = np.append(_ids(model["vocab"]), np.uint32(_unknown_id(model)))
-    return WordLevelTables(alphabet, Trie.of(Points.of(_short(model["vocab"]))), ids)
+    return WordLevelTables(alphabet, Trie.of(_short(Points.of(list(model["vocab"])))), ids)
 
 
 def _unigram(model: Json, alphabet: Alphabet) -> UnigramTables:
-    names = _short(map(itemgetter(0), model["vocab"]))
+    names = list(map(itemgetter(0), model["vocab"]))
     scores = np.fromiter(map(itemgetter(1), model["vocab"]), np.float64, len(names))
     if not (np.abs(scores) < 1e200).all() or scores.max() >= 10:
         raise UnsupportedModel("its scores are not logarithms of probabilities")
@@ -135,7 +132,7 @@ def _unigram(model: Json, alphabet: Alphabet) -> UnigramTables:
     fallback = model.get("byte_fallback")
     byte_ids = _byte_ids(dict(zip(names, range(len(names)), strict=True)) if fallback else {})
     unknown = NO_ID if model.get("unk_id") is None else model["unk_id"]
-    return UnigramTables.of(alphabet, Points.of(names), scores, byte_ids, unknown)
+    return UnigramTables.of(alphabet, _short(Points.of(names)), scores, byte_ids, unknown)
 
 
 def _ids(vocab: Mapping[str, int]) -> Array:
@@ -152,11 +149,10 @@ def _unknown_id(model: Json) -> int:
     return int(model["vocab"][model["unk_token"]])
 
 
-def _short(tokens: Any) -> list[str]:
-    names = list(tokens)
-    if max(map(len, names)) > _LONGEST_IN_TRIE:
+def _short(tokens: Points) -> Points:
+    if (tokens.ends - tokens.starts).max() > _LONGEST_IN_TRIE:
         raise UnsupportedModel(f"it has a token of over {_LONGEST_IN_TRIE:,} characters")
-    return names
+    return tokens
 
 
 @kernel

@@ -1,0 +1,160 @@
+"""Cut long words between characters that no merge joins. The pieces repeat far more often.
+
+A merge that crosses a place joins a token that ends there to one that starts there. Each is known
+by its side: its outermost character, or, if a byte-level token is only part of a character, a
+code for that fragment. A character can meet its neighbour whole, or as the fragment it starts as.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from bpe_spark.bpe.pairs import PART, PairSet, pair_key, spread
+from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, pointer
+from bpe_spark.kernels.points import END, NO_ID, Alphabet, Points, point_at
+
+# The codes of fragments lie beyond Unicode: a first byte, two first bytes, or a last byte.
+_ONE_BYTE, _TWO_BYTES = 0x200000, 0x300000
+_INSIDE = -1  # The side of a token that ends or starts inside a character.
+_STICKY = 0xFFFFFFFF  # For a character that is never cut from its neighbours.
+
+
+class Cuts(NamedTuple):
+    singles: Array
+    """The code point of each ASCII byte."""
+    joined: PairSet
+    """The pairs of sides that some merge joins."""
+    fragments: Array
+    """For each code point, and last for all higher ones: the sides that it starts with.
+
+    It has no rows if every character starts whole.
+    """
+
+    @classmethod
+    def of_characters(
+        cls, alphabet: Alphabet, tokens: Points, pairs: Array, sticky: Array | None
+    ) -> "Cuts":
+        """`pairs` are rows of `tokens`. `sticky` flags code points, and last all higher ones."""
+        lasts, firsts = tokens.points[tokens.ends.astype(int) - 1], tokens.points[tokens.starts]
+        joined = PairSet.of(np.column_stack([lasts[pairs[:, 0]], firsts[pairs[:, 1]]]))
+        sides = np.empty(0) if sticky is None else np.where(sticky, _STICKY, np.arange(len(sticky)))
+        return cls(alphabet.singles, joined, np.column_stack([sides, sides]).astype(np.uint32))
+
+    @classmethod
+    def of_bytes(cls, tokens: Points, pairs: Array, byte_ids: Array, heads: Array) -> "Cuts":
+        """`tokens` are spelled in bytes. `heads` are those of `characters.head_table`."""
+        sides = np.empty((3, len(tokens.starts)), np.int64)
+        _find_sides(*tokens, sides)
+        lasts, (firsts, leads) = sides[0, pairs[:, 0]], sides[1:, pairs[:, 1]]
+        joins = np.column_stack([np.tile(lasts, 2), np.append(firsts, leads)])
+        wanted = (joins[:, 0] != _INSIDE) & (joins[:, 1] != _INSIDE)
+        fragments = np.full((len(heads) + 1, 2), _STICKY, np.uint32)
+        _find_fragments(byte_ids, heads, fragments)
+        return cls(Alphabet.utf8().singles, PairSet.of(joins[wanted]), fragments)
+
+    def pieces(self, text: Array, offsets: Array) -> Iterator[Array]:
+        """Yield `offsets` in consecutive blocks, with the cuts among them."""
+        tables, state = (self.singles, *self.joined, self.fragments), np.array([offsets[0], 0, END])
+        carried: list[int] = []
+        while state[0] < offsets[-1]:
+            cuts = np.empty(PART + 3, np.uint32)
+            cuts[: len(carried)] = carried
+            found = _cut(text, offsets, *tables, state, cuts, len(carried))
+            carried = [cuts[found - 1]]
+            yield cuts[:found]
+
+
+@helper
+def _continues(byte: int) -> bool:
+    return byte >> 6 == 2
+
+
+@kernel
+def _find_sides(data: Array, starts: Array, ends: Array, sides: Array) -> None:
+    """Rows: each token's last side, its first, and the first byte of a first side of two bytes."""
+    for token in range(len(starts)):
+        start, end = int64(starts[token]), int64(ends[token])
+        first, second, third = data[start], data[min(start + 1, end)], data[min(start + 2, end)]
+        side, lead = int64(first) if first < 0x80 else _INSIDE, _INSIDE
+        if 0xC0 <= first < 0xF0:
+            side, bits = _ONE_BYTE + first, (first & 0x1F) << 6 | second & 0x3F
+            if _continues(second) and first < 0xE0:
+                side = bits
+            elif _continues(second) and _continues(third):
+                side = bits << 6 | third & 0x3F
+            elif _continues(second):
+                side, lead = _TWO_BYTES + bits, side
+        # `END` stands before each token too, at index -1 for the first.
+        last, before, earlier = data[end - 1], data[max(end - 2, -1)], data[max(end - 3, -1)]
+        sides[0, token], bits = last if last < 0x80 else _INSIDE, (before & 0x3F) << 6 | last & 0x3F
+        if _continues(last):
+            sides[0, token] = _ONE_BYTE + last
+            if before >> 5 == 0b110:
+                sides[0, token] = bits
+            elif _continues(before) and earlier >> 4 == 0b1110:
+                sides[0, token] = (earlier & 0x0F) << 12 | bits
+        sides[1, token], sides[2, token] = side, lead
+
+
+@kernel
+def _find_fragments(byte_ids: Array, heads: Array, fragments: Array) -> None:
+    """A character with a byte that is dropped stays sticky, since its neighbours' bytes meet."""
+    for point in range(len(heads)):
+        covered, size = heads[point] & 3, 1 + (point >= 0x80) + (point >= 0x800)
+        lead = point if size == 1 else 0xC0 | point >> 6 if size == 2 else 0xE0 | point >> 12
+        middle = 0x80 | point >> 6 & 0x3F if size == 3 else lead
+        last = 0x80 | point & 0x3F if size > 1 else lead
+        if max(byte_ids[lead], byte_ids[middle], byte_ids[last]) == NO_ID:
+            continue
+        if size == 1 or covered == size:
+            fragments[point, 0] = fragments[point, 1] = point
+        else:
+            fragments[point, 0] = _TWO_BYTES + (point >> 6) if covered else _ONE_BYTE + lead
+            fragments[point, 1] = _ONE_BYTE + last
+
+
+@helper
+def _joins(bits: Pointer, shift: int, left: int, right: int) -> int:
+    place = spread(pair_key(left, right), shift)
+    return int64(bits[place >> 3]) >> (place & 7) & 1
+
+
+@kernel
+def _cut(
+    text: Array,
+    offsets: Array,
+    singles: Array,
+    bits: Array,
+    shift: int,
+    fragments: Array,
+    state: Array,
+    cuts: Array,
+    found: int,
+) -> int:
+    """Append to `cuts[:found]` the starts of pieces in the next `PART` bytes, and the very end.
+
+    `state` is the place to go on from, its word, and the code point before it or `END`.
+    """
+    read, single, bit, write = pointer(text), pointer(singles), pointer(bits), pointer(cuts)
+    side, highest = pointer(fragments), len(fragments) - 1
+    at, word, before = state[0], state[1], state[2]
+    stop = min(at + PART, offsets[-1])
+    while at < stop:
+        end = int64(offsets[word + 1])
+        while at < min(end, stop):
+            lead, write[found] = read[at], at
+            if lead >= 0x80 and (lead < 0xC0 or at + 2 + (lead >= 0xE0) + (lead >= 0xF0) > end):
+                point, at = _ONE_BYTE, at + 1  # A byte-level word may hold part of a character.
+            else:
+                point, at = point_at(read, at, single, 0x80)
+            joined = _joins(bit, shift, before, point)
+            if highest >= 0:
+                left, right = side[2 * min(before, highest) + 1], side[2 * min(point, highest)]
+                joined |= _joins(bit, shift, before, right) | _joins(bit, shift, left, point)
+                joined |= _joins(bit, shift, left, right) | (max(left, right) == _STICKY)
+            found, before = found + ((joined == 0) | (before == END)), point
+        if at == end:
+            word, before = word + 1, END
+    state[0], state[1], state[2], write[found] = at, word, before, at
+    return found + (at == offsets[-1])
