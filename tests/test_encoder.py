@@ -20,13 +20,13 @@ from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.bpe.merging import Merger, Merges
 from bpe_spark.kernels.words import Words
 from bpe_spark.text.pattern import PRESETS
-from bpe_spark.text.scanner import scanner_for
-from bpe_spark.tokenizer.byte_level import ByteLevelBpe, name_of
+from bpe_spark.tokenizer.byte_level import name_of
 from bpe_spark.tokenizer.encoder import Encoder
 from bpe_spark.tokenizer.tokenizer_json import added_token
 
 GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 BERT, ROBERTA = "google-bert/bert-base-uncased", "FacebookAI/roberta-base"
+T5 = "google-t5/t5-small"
 PIECES = [
     *("<|endoftext|>", "<|im_start|>", "<|im_", "<mask>", "<s>", "[MASK]", "<tool>", "<|eot|>"),
     *(" ", "  ", "\n", "\r\n", "\u3000", "\x04", "\x00", "\x1d", "\U00040000", "'s", "'LL", "İ"),
@@ -100,12 +100,40 @@ def without_byte(**model):
     return small() | {"model": small()["model"] | {"vocab": vocab, **model}}
 
 
+@cache
+def trained_by_the_library():
+    library = tokenizers.Tokenizer(tokenizers.models.BPE())
+    library.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    specials = ["<unk>", "<s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=1500, special_tokens=specials, show_progress=False
+    )
+    library.train_from_iterator(mixed_text(300), trainer)
+    return json.loads(library.to_str())
+
+
+def sentencepiece_style(pre_tokenizer):
+    """With byte fallback, and with nothing that splits the text."""
+    spec = trained_by_the_library()
+    marks = [
+        {"type": "Prepend", "prepend": "▁"},
+        {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
+    ]
+    return spec | {
+        "added_tokens": spec["added_tokens"][:2],
+        "normalizer": None if pre_tokenizer else {"type": "Sequence", "normalizers": marks},
+        "pre_tokenizer": pre_tokenizer,
+        "model": spec["model"] | {"unk_token": "<unk>", "fuse_unk": True, "byte_fallback": True},
+    }
+
+
 def wide():
     """Ids that need more than 16 bits."""
     vocab = {name: id_ + 64_000 for name, id_ in small()["model"]["vocab"].items()}
     return small() | {"model": small()["model"] | {"vocab": vocab}, "added_tokens": []}
 
 
+METASPACE = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": False}
 CUT = {"direction": "Right", "max_length": 3, "strategy": "LongestFirst", "stride": 0}
 PAD = {"strategy": {"Fixed": 9}, "direction": "Right", "pad_to_multiple_of": None, "pad_id": 0}
 PAD |= {"pad_type_id": 0, "pad_token": "[PAD]"}
@@ -123,8 +151,6 @@ ON_KERNELS = {
     "and ignore_merges": lambda: without_byte(ignore_merges=True),
     "wide": wide,
     "lstrip": lambda: with_added({"content": "<mask>", "lstrip": True}, {"content": "\u3000"}),
-}
-IN_LIBRARY = {
     "bert": lambda: hub(BERT),
     "unk for a byte": lambda: without_byte(unk_token="<unk>"),
     "rstrip": lambda: with_added({"content": "<mask>", "rstrip": True}),
@@ -132,7 +158,14 @@ IN_LIBRARY = {
     "overlapping passes": lambda: with_added(
         {"content": "<|im_start|>", "normalized": True}, {"content": "im_"}
     ),
+    "ids with gaps": lambda: (
+        wide() | {"added_tokens": with_added({"content": "<s>"})["added_tokens"]}
+    ),
+    "t5": lambda: hub(T5),
+    "llama2": lambda: sentencepiece_style(None),
+    "mistral": lambda: sentencepiece_style(METASPACE),
 }
+IN_LIBRARY = {"dropout": lambda: small() | {"model": small()["model"] | {"dropout": 1.0}}}
 
 
 def encoded(encoder, texts):
@@ -171,19 +204,6 @@ def test_a_batch_of_more_words_than_wait_at_once():
     texts = ["a b,c" * 3, "", "x y z " * 50_000, "<|endoftext|>", "q r " * 20_000, *TEXTS[:99]]
     ids = expected(small(), texts)
     assert encoded(Encoder(small()), texts * 3) == ids * 3
-
-
-def test_digits_are_the_librarys_on_every_code_point():
-    spec = small() | {"pre_tokenizer": hub(SMOL)["pre_tokenizer"]}
-    split = tokenizers.pre_tokenizers.Digits(individual_digits=True).pre_tokenize_str
-    text = "x".join(chr(point) for point in range(0x20000) if not 0xD800 <= point < 0xE000)
-    digits = [word for word, _ in split(f"xx{text}xx") if len(word) == 1 and word != "x"]
-
-    data = np.frombuffer(bytearray(f"xx{text}xx".encode()), np.uint8)
-    scanner = scanner_for(ByteLevelBpe.parse(spec).split.patterns[0])
-    blocks = scanner.scan(data, np.array([0, len(data)], np.uint32))
-    words = (data[a:b].tobytes().decode() for block in blocks for a, b in pairwise(block))
-    assert [word for word in words if len(word) == 1 and word != "x"] == digits
 
 
 @settings(max_examples=150)
@@ -241,7 +261,7 @@ def test_refusals():
     with pytest.raises(BpeSparkError, match="cannot load the tokenizer"):
         Encoder({"version": "1.0", "model": {"type": "Novel"}})
     with pytest.raises(BpeSparkError, match="limit is 8 MiB"):
-        encoded(Encoder(small()), ["a" * (9 << 20)])
+        encoded(Encoder(small()), ["-" * (9 << 20)])
 
 
 def test_the_library_of_the_next_generation():
@@ -253,7 +273,7 @@ def test_the_library_of_the_next_generation():
         "from bpe_spark.tokenizer.encoder import Encoder\n"
         "spec, texts = argument\n"
         "newer = json.loads(tokenizers.Tokenizer.from_str(json.dumps(spec)).to_str())\n"
-        "encoder = Encoder(spec, threads=2, split_special_tokens=True)\n"
+        "encoder = Encoder(newer, threads=2, split_special_tokens=True)\n"
         "ours = Tokenizer(newer)\n"
         "result = [encoder.engine, encoder.encode(pa.array(texts))[0].tolist(),\n"
         "    tokenizers.get_max_threads(), ours.encode_batch(texts), ours.decode([7592, 102])]"

@@ -8,15 +8,13 @@ import pyarrow as pa
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.jit import Array, kernel
-from bpe_spark.kernels.words import from_strings
 from bpe_spark.storage.records import Json
-from bpe_spark.text.specials import SpecialTokens
-from bpe_spark.text.splitter import Splitter
-from bpe_spark.tokenizer.byte_level import ByteLevelBpe, NotByteLevel
+from bpe_spark.text.splitter import SplitSettings, Splitter
 from bpe_spark.tokenizer.encoding.segmenter import USUAL_MEMORY, Segmenter, id_dtype
 from bpe_spark.tokenizer.encoding.tables import UnsupportedModel
 from bpe_spark.tokenizer.encoding.word_cache import NO_TOKEN
 from bpe_spark.tokenizer.libraries import LibraryEncoder, limit_threads
+from bpe_spark.tokenizer.pipeline import UnsupportedPipeline, read_pipeline
 from bpe_spark.tokenizer.tokenizer_json import token_ids
 
 
@@ -44,7 +42,7 @@ class Encoder:
         try:
             self._engine = _Kernels(spec, memory, split_special_tokens)
             self.engine, vocab = "bpe-spark's kernels", token_ids(spec)
-        except (NotByteLevel, UnsupportedModel) as reason:
+        except (UnsupportedPipeline, UnsupportedModel) as reason:
             self._engine = LibraryEncoder(spec, split_special_tokens)
             vocab = self._engine.vocab()
             self.engine = f"{self._engine.name}, because {reason}"
@@ -57,7 +55,7 @@ class Encoder:
         """The id of text that the vocabulary cannot spell, if the model has one."""
         added = spec.get("added_tokens") or []
         specials = {token["content"] for token in added if token["special"] and token["content"]}
-        self._specials = SpecialTokens(sorted(specials))
+        self._specials = Splitter(SplitSettings((), tuple(sorted(specials))))
 
     def special_texts(self, documents: pa.StringArray) -> Array:
         """How many times each document holds the text of a special token."""
@@ -65,7 +63,7 @@ class Encoder:
             return np.zeros(0, np.int64)
         if documents.null_count:
             documents = documents.fill_null("")
-        followers = self._specials.cut(*from_strings(documents)).followers
+        followers = self._specials.segments(documents).followers
         return np.diff(np.flatnonzero(followers == NO_TOKEN), prepend=-1) - 1
 
     def with_threads(self, threads: int) -> "Encoder":
@@ -102,7 +100,7 @@ class _Kernels:
     """Training's splitter, and the model's own kernels behind a cache of words."""
 
     def __init__(self, spec: Json, memory: int, split_special_tokens: bool) -> None:
-        split = ByteLevelBpe.parse(spec).for_encoding(split_special_tokens).split
+        split = read_pipeline(spec, split_special_tokens).split
         self.segmenter, self._splitter = Segmenter(spec, split, memory), Splitter(split)
         vocab = token_ids(spec)
         self._added_ids = np.array([vocab[token] for token in split.special_tokens], np.int64)
@@ -110,7 +108,7 @@ class _Kernels:
     def encode(self, documents: pa.StringArray, bos: int, eos: int) -> tuple[Array, Array]:
         segments = self._splitter.segments(documents)
         inserts = _inserts(segments.followers, self._added_ids, bos, eos)
-        words = self._splitter.words(segments)
+        words = self._splitter.words(segments, longest=None)
         ids, offsets = self.segmenter.cache.encode(segments.data, words, segments.offsets, inserts)
         if len(offsets) > len(documents) + 1:
             offsets = offsets[np.append(True, segments.followers < 0)]

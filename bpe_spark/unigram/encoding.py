@@ -13,7 +13,8 @@ from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, pointer
 from bpe_spark.kernels.points import END, NO_ID, Alphabet, Points, write_bytes
 from bpe_spark.kernels.trie import NO_MATCH, Trie
 
-_UNKNOWN_PENALTY = 10.0  # How far an unknown character scores below the worst piece.
+UNKNOWN_PENALTY = 10.0
+"""How far an unknown character scores below the worst piece."""
 _AHEAD = 8  # Places between asking for a piece's row and reading it.
 _LOW_HALF = 0xFFFFFFFF
 
@@ -40,7 +41,7 @@ class UnigramTables(NamedTuple):
         beginnings[pieces.ends.astype(np.int64) - 1] = END
         shorter = trie.longest(beginnings, pieces.starts).astype(np.int64) + 1
         shorter[trie.lengths == 1] = -1
-        bits = np.append(scores.min() - _UNKNOWN_PENALTY, scores).view(np.int64)
+        bits = np.append(scores.min() - UNKNOWN_PENALTY, scores).view(np.int64)
         links = np.append(-1 << 32 | 1, shorter << 32 | trie.lengths)
         return cls(alphabet, trie, np.column_stack([bits, links]), byte_ids, unknown)
 

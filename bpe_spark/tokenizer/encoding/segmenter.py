@@ -9,9 +9,8 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.points import Alphabet
 from bpe_spark.kernels.words import Words
 from bpe_spark.storage.records import Json
-from bpe_spark.text.normalize import SPACE_MARKER
+from bpe_spark.text.characters import BYTE_CHARACTERS, SPACE_MARKER
 from bpe_spark.text.splitter import SplitSettings
-from bpe_spark.tokenizer.byte_level import name_of
 from bpe_spark.tokenizer.encoding.tables import nbytes, read_tables
 from bpe_spark.tokenizer.encoding.word_cache import NO_TOKEN, WordCache
 from bpe_spark.tokenizer.tokenizer_json import is_byte_level, token_ids
@@ -29,7 +28,7 @@ class Segmenter:
 
     def __init__(self, spec: Json, split: SplitSettings, memory: int = USUAL_MEMORY) -> None:
         if is_byte_level(spec):
-            alphabet = Alphabet.of_bytes(name_of(bytes(range(256))))
+            alphabet = Alphabet.of_bytes(BYTE_CHARACTERS)
         else:
             alphabet = Alphabet.utf8(SPACE_MARKER if split.space_marker else " ")
         self.tables = read_tables(spec, alphabet)

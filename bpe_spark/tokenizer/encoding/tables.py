@@ -16,7 +16,7 @@ from bpe_spark.kernels.trie import Trie
 from bpe_spark.kernels.words import from_strings, to_column
 from bpe_spark.storage.records import Json
 from bpe_spark.tokenizer.tokenizer_json import model_type
-from bpe_spark.unigram.encoding import UnigramTables
+from bpe_spark.unigram.encoding import UNKNOWN_PENALTY, UnigramTables
 from bpe_spark.wordpiece.encoding import WordLevelTables, WordPieceTables
 
 Tables = BpeTables | UnigramTables | WordPieceTables | WordLevelTables
@@ -126,7 +126,7 @@ def _word_level(model: Json, alphabet: Alphabet) -> WordLevelTables:
 def _unigram(model: Json, alphabet: Alphabet) -> UnigramTables:
     names = list(map(itemgetter(0), model["vocab"]))
     scores = np.fromiter(map(itemgetter(1), model["vocab"]), np.float64, len(names))
-    if not (np.abs(scores) < 1e200).all() or scores.max() >= 10:
+    if not (np.abs(scores) < 1e200).all() or scores.min() >= UNKNOWN_PENALTY:
         raise UnsupportedModel("its scores are not logarithms of probabilities")
     _read_loosely(*from_strings(to_column(scores).cast(pa.string())), _POWERS_OF_TEN, scores)
     fallback = model.get("byte_fallback")
