@@ -86,6 +86,11 @@ def test_distinct_words_are_estimated():
     assert counter.estimate() == pytest.approx(30_000, rel=0.15)
 
 
+def plain_loop(words, vocabulary, wanted, least=1, room=10_000):
+    floor = Bound(least - 1)
+    return merge_loop([words], vocabulary, wanted, [floor], floor, room)
+
+
 @given(
     words=tables,
     least=st.integers(1, 3),
@@ -94,7 +99,7 @@ def test_distinct_words_are_estimated():
 )
 def test_the_merge_loop_is_textbook_bpe(words, least, longest, taken):
     vocabulary = Vocabulary.of(SPELLINGS, taken, longest)
-    outcome = merge_loop(Words.of(words), vocabulary, 30, Bound(least - 1), 10_000)
+    outcome = plain_loop(Words.of(words), vocabulary, 30, least)
     spellings = list(SPELLINGS)
     pairs = naive.bpe(words, spellings, 30, least, longest, taken)
     assert list(map(tuple, outcome.pairs.tolist())) == pairs
@@ -105,7 +110,7 @@ def test_the_merge_loop_is_textbook_bpe(words, least, longest, taken):
 
 def test_overlapping_pairs_all_count():
     words = Words.of({(0,) * 5: 1, (1, 2): 3})
-    outcome = merge_loop(words, Vocabulary.of(SPELLINGS), 1, Bound(0), 100)
+    outcome = plain_loop(words, Vocabulary.of(SPELLINGS), 1)
     assert (outcome.pairs.tolist(), outcome.counts.tolist()) == ([[0, 0]], [4])
 
 
@@ -113,7 +118,7 @@ def test_a_loop_that_runs_out_of_room_stops_with_the_right_merges():
     symbols = np.random.default_rng(0).integers(0, 256, 600_000, np.uint8)
     words = Words(symbols, np.array([0, len(symbols)], np.uint32), np.array([1]))
     vocabulary = Vocabulary.of([bytes([byte]) for byte in range(256)])
-    cramped, roomy = (merge_loop(words, vocabulary, 20_000, Bound(0), n) for n in (1, 10**8))
+    cramped, roomy = (plain_loop(words, vocabulary, 20_000, room=n) for n in (1, 10**8))
     assert cramped.out_of_room and not roomy.out_of_room
     assert 0 < len(cramped.pairs) < len(roomy.pairs)
     assert (cramped.pairs == roomy.pairs[: len(cramped.pairs)]).all()

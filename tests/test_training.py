@@ -160,9 +160,10 @@ def test_a_rerun_does_nothing_and_another_result_needs_overwrite(train, corpus, 
 def test_checkpoints_serve_another_size_but_no_other_text(train, tmp_path, capsys):
     path, output = tmp_path / "corpus.txt", tmp_path / "out"
     path.write_text("".join(mixed_text(500)))
-    train(path, output=output, vocab_size=500)
+    kept = {"output": output, "keep_checkpoints": True}
+    train(path, vocab_size=500, **kept)
     for size in (900, 400):
-        resumed = train(path, output=output, vocab_size=size, overwrite=True, quiet=False)
+        resumed = train(path, vocab_size=size, overwrite=True, quiet=False, **kept)
         assert "counting words" not in capsys.readouterr().err
         assert resumed.merges == train(path, vocab_size=size).merges
     kinds = [
@@ -184,11 +185,11 @@ def test_a_tokenizer_of_the_users_is_not_replaced(train, corpus, tmp_path):
 
 def test_the_callers_session_is_left_as_it_was(train, spark, corpus):
     before = spark.sparkContext.getConf().getAll()
-    train(corpus)
+    train(corpus, spark=spark)
     assert spark.sparkContext.getConf().getAll() == before
     assert spark.sparkContext.parallelize([1, 2]).sum() == 3
     with pytest.raises(BpeSparkError, match="already local"):
-        train(corpus, master="local[1]")
+        train(corpus, spark=spark, master="local[1]")
 
 
 def test_the_users_files_in_the_output_are_kept(train, corpus, tmp_path):

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from bpe_spark.bpe.loop import BYTES_PER_SYMBOL
-
 _IMPORTS = 270 << 20  # pyspark, pyarrow, numba and the loaded kernels.
 _IN_FLIGHT = 100 << 20  # What a task is reading and writing.
+_BYTES_PER_SYMBOL = 40  # The most that the merge loop needs for each symbol that it has room for.
 
 
 class Budget(NamedTuple):
@@ -22,7 +21,7 @@ class Budget(NamedTuple):
     @classmethod
     def of(cls, memory: int) -> "Budget":
         free = memory - _IMPORTS
-        return cls(free - _IN_FLIGHT, min(free // BYTES_PER_SYMBOL, 1 << 29))
+        return cls(free - _IN_FLIGHT, min(free // _BYTES_PER_SYMBOL, 1 << 29))
 
     @property
     def memory(self) -> int:

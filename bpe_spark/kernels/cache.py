@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 _listeners: list[Callable[[], None]] = []
+os.register_at_fork(after_in_child=_listeners.clear)  # A forked worker has listeners of its own.
 
 
 @contextmanager

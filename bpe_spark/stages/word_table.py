@@ -22,7 +22,7 @@ from bpe_spark.stages.reading import Share, map_sources, report_skipped
 from bpe_spark.stages.sources import Source
 from bpe_spark.storage.checkpoints import Checkpoints
 from bpe_spark.storage.records import Json
-from bpe_spark.storage.shards import Shard, total_mass, total_size
+from bpe_spark.storage.shards import Shard, by_language, total_mass, total_size
 from bpe_spark.text.counting import DistinctCounter, count_words, sampled
 from bpe_spark.text.splitter import SplitSettings, Splitter
 
@@ -57,8 +57,12 @@ def word_table(
     split: SplitSettings,
     mixture: Mixture,
     name: str = "words",
+    apart: bool = False,
 ) -> WordTable:
-    """The table in the checkpoint `name`, counted first if it is not there."""
+    """The table in the checkpoint `name`, counted first if it is not there.
+
+    With `apart`, each source is a language, and its words are never summed with another's.
+    """
     stage = checkpoints.get(name)
     outside = [Shard(**shard) for shard in stage.facts["stored_counts"]] if stage else []
     # Counts that were made again from the same text are in other files.
@@ -67,7 +71,7 @@ def word_table(
         facts = (stage.facts[fact] for fact in WordTable._fields[1:])
         table = WordTable(stage.shards + outside, *facts)
     else:
-        table = count_sources(cluster, sources, split, mixture)
+        table = count_sources(cluster, sources, split, mixture, apart)
         commit_table(checkpoints, name, table)
     # Summing costs about as much as two rounds, so it pays only if it halves the table.
     if table.rows > 2 * table.distinct and not sums.is_small(cluster, table.shards):
@@ -87,12 +91,14 @@ def commit_table(checkpoints: Checkpoints, name: str, table: WordTable) -> None:
 
 
 def summed_table(cluster: Cluster, table: WordTable) -> WordTable:
-    """The same table with each word once."""
-    if sums.is_small(cluster, table.shards):
-        task = cluster.local_task()
-        shards = _write_lasting(task, sums.sum_here(task, table.shards))
-    else:
-        shards = sums.shuffle_sum(cluster, "summing words", table.shards, _write_lasting)
+    """The same table with each word once in each language."""
+    task, shards = cluster.local_task(), []
+    for language, own in by_language(table.shards).items():
+        if sums.is_small(cluster, own):
+            summed = _write_lasting(task, sums.sum_here(task, own))
+        else:
+            summed = sums.shuffle_sum(cluster, "summing words", own, _write_lasting)
+        shards += [shard._replace(language=language) for shard in summed]
     return table._replace(shards=shards, distinct=sum(shard.rows for shard in shards))
 
 
@@ -101,7 +107,11 @@ def _write_lasting(task: Task, pieces: Iterator[Words]) -> list[Shard]:
 
 
 def count_sources(
-    cluster: Cluster, sources: Sequence[Source], split: SplitSettings, mixture: Mixture
+    cluster: Cluster,
+    sources: Sequence[Source],
+    split: SplitSettings,
+    mixture: Mixture,
+    apart: bool = False,
 ) -> WordTable:
     # Somebody else's counted words are split again, so that each token learned is reachable.
     splitters = [
@@ -110,7 +120,7 @@ def count_sources(
     ]
     digested = [source.frame is not None for source in sources]
     job = partial(_count, splitters, digested, mixture.sample, mixture.seed)
-    distinct, groups, facts = DistinctCounter(), [], []
+    distinct, groups, facts = [DistinctCounter()], [], []
     for source, results in zip(
         sources, map_sources(cluster, "counting words", job, sources), strict=True
     ):
@@ -121,7 +131,12 @@ def count_sources(
         digest = f"{sum(counted.digest for counted, _ in results) % 2**64:016x}"
         facts.append({"name": source.name, **asdict(tally), "digest": digest})
         for counted, _ in results:
-            distinct.add_hashes(counted.smallest_hashes)
+            distinct[-1].add_hashes(counted.smallest_hashes)
+        if apart:
+            if not groups[-1]:
+                raise BpeSparkError(f"{source.name} has no text, and parity needs some in each.")
+            groups[-1] = [shard._replace(language=len(groups) - 1) for shard in groups[-1]]
+            distinct.append(DistinctCounter())
     if not any(groups):
         hint = " Try a larger --sample." if mixture.sample < 1 else ""
         raise BpeSparkError(f"the corpus is empty: it has no text but special tokens.{hint}")
@@ -140,7 +155,7 @@ def count_sources(
     stored = sum(
         shard.rows for source in sources if source.stored for shard in source.stored.shards
     )
-    return WordTable(shards, scale, distinct.estimate() + stored, facts)
+    return WordTable(shards, scale, sum(each.estimate() for each in distinct) + stored, facts)
 
 
 def balanced(

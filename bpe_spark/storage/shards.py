@@ -33,6 +33,8 @@ class Shard(NamedTuple):
     """Bytes in a symbol."""
     scale: int = 1
     """Every count is multiplied by this when it is read."""
+    language: int = 0
+    """Under parity, the number of the source that its words are from."""
 
 
 def total_size(shards: Iterable[Shard]) -> int:
@@ -41,6 +43,13 @@ def total_size(shards: Iterable[Shard]) -> int:
 
 def total_mass(shards: Iterable[Shard]) -> int:
     return sum(shard.mass * shard.scale for shard in shards)
+
+
+def by_language(shards: Iterable[Shard]) -> dict[int, list[Shard]]:
+    grouped: dict[int, list[Shard]] = {}
+    for shard in shards:
+        grouped.setdefault(shard.language, []).append(shard)
+    return grouped
 
 
 def write_table(storage: Storage, location: str, table: pa.Table) -> Shard:
