@@ -80,7 +80,9 @@ def random_normalizer(rng):
             precompiled(rng.choice(["nmt_nfkc", "nmt_nfkc_cf"])),
             *[MARK] * 2,
             replace("String", rng.choice(["``", "▁", ".", "a "]), rng.choice(["", '"', " ", "▁▁"])),
-            replace("Regex", rng.choice([" {2,}", r"\s+", r"(?<=a)b"]), rng.choice(["", " ", "▁"])),
+            replace(
+                "Regex", rng.choice([" {2,}", r"\s+", r"(?<=ab)."]), rng.choice(["", " ", "▁"])
+            ),
         ]
     )
 
@@ -89,7 +91,15 @@ def random_pre_tokenizer(rng):
     def coin():
         return rng.random() < 0.5
 
-    patterns = [PRESETS["llama3"], r"\p{N}{1,3}", r"\s", r"▁?\p{L}+", r"(?<!a)[b ]", "[぀-ゟ]+"]
+    patterns = [
+        PRESETS["llama3"],
+        r"\p{N}{1,3}",
+        r"\s",
+        r"▁?\p{L}+",
+        r"(?<!ab)[b ]",
+        r"\b\w|\s+$",
+        "[぀-ゟ]+",
+    ]
     return rng.choice(
         [
             *plain("BertPreTokenizer", "Whitespace", "WhitespaceSplit"),
@@ -264,7 +274,7 @@ def test_settings_survive_a_record_and_a_splitter_its_pickle():
         (plain("ByteLevel"), [], "ByteLevel normaliser"),
         ([], [byte_level(), metaspace()], "after ByteLevel"),
         ([], [split("a*")], "empty text"),
-        ([], [split(r"\p{N}{1,3}+")], "differently"),
+        ([], [split(r"\h+")], "differently"),
         ([{"type": "Precompiled", "precompiled_charsmap": "AAAA"}], [], "no valid table"),
         ([{"type": "Precompiled", "precompiled_charsmap": None}], [], "no valid table"),
     ],

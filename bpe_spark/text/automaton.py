@@ -11,7 +11,7 @@ sees one document end and the next begin.
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
-from itertools import product
+from itertools import pairwise, product
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -21,7 +21,7 @@ import regex
 from bpe_spark.kernels.jit import Array
 from bpe_spark.text import unicode
 from bpe_spark.text.characters import BYTE_CHARACTERS, SPACE_MARKER
-from bpe_spark.text.dialect import compile_pattern, lexemes
+from bpe_spark.text.dialect import compile_pattern, is_character, lexemes
 from bpe_spark.text.nfa import Graph, Kind, Unsupported
 from bpe_spark.text.tables import stored
 
@@ -31,8 +31,8 @@ FIRST_BYTE = 256
 """Added to the symbol of a document's first byte."""
 BEGINS = ROW // 2
 """Forward states from this one on are at the first byte of a word."""
-BEGINS_GAP = ROW - 1
-"""The forward state at the first byte of text that a pattern with no fences doesn't match."""
+BEGINS_GAP = ROW - 32
+"""From this one on, that word is text that the pattern doesn't match."""
 _ASCII = "".join(map(chr, range(128)))
 VIEWS = {"text": _ASCII, "marked": _ASCII.replace(" ", SPACE_MARKER), "bytes": BYTE_CHARACTERS}
 """The character that a pattern sees for each byte. Bytes beyond those listed are UTF-8."""
@@ -58,7 +58,7 @@ class Automaton(NamedTuple):
 
     @property
     def has_gaps(self) -> bool:
-        return bool((self.forward == BEGINS_GAP).any())
+        return bool((self.forward >= BEGINS_GAP).any())
 
 
 class _Ahead(NamedTuple):
@@ -68,7 +68,7 @@ class _Ahead(NamedTuple):
     at_character: bool
     at_document: bool
     side: frozenset[int] = frozenset()
-    """The fences that the character is inside."""
+    """Which of the fences, and of the atoms that are looked behind for, the character is in."""
 
 
 class _Place(NamedTuple):
@@ -99,7 +99,7 @@ def _joined(patterns: Sequence[str]) -> tuple[str, list[str]]:
     for earlier in reversed(patterns[:-1]):
         fence, *rest = lexemes(earlier)
         repeat = regex.fullmatch(r"\+|\{1,(\d+)\}|", "".join(rest))
-        if not repeat or not Graph(earlier).atoms or pattern.startswith("(?i)"):
+        if not repeat or not is_character(fence) or pattern.startswith("(?i)"):
             raise Unsupported("a pattern that is not one repeated class")
         if repeat[0] != "+":
             _check_groups_stay_whole(fence, int(repeat[1] or 1), pattern, fences)
@@ -126,14 +126,17 @@ def _check_groups_stay_whole(fence: str, most: int, pattern: str, fences: list[s
 
 
 def _compile(pattern: str, fences: list[str], view: str) -> Automaton:
-    """Raises `Unsupported` for look-behind, back-references and the like."""
+    """Raises `Unsupported` for back-references, a long look-behind and the like."""
     graph = Graph(pattern)
+    if graph.nullable or not graph.is_exact:
+        raise Unsupported("more than the graph can say")
     classes, atoms_of = _character_classes(graph.atoms + fences, VIEWS[view])
     fence_atoms = frozenset(range(len(graph.atoms), len(graph.atoms) + len(fences)))
+    behind = {node.other for node in graph.nodes if node.kind in (Kind.AFTER, Kind.NOT_AFTER)}
     characters = [(at, node) for at, node in enumerate(graph.nodes) if node.kind is Kind.CHAR]
 
     @cache
-    def path(at: int, viable: frozenset[int] | None) -> int | None:
+    def path(at: int, before: frozenset[int], viable: frozenset[int] | None) -> int | None:
         """The first character node, or 0 for the match, that works from node `at`."""
         kind, following, other = graph.nodes[at]
         if kind is Kind.MATCH:
@@ -141,17 +144,22 @@ def _compile(pattern: str, fences: list[str], view: str) -> Automaton:
         if kind is Kind.CHAR:
             return at if viable and at in viable else None
         if kind is Kind.EITHER:
-            first = path(following, viable)
-            return path(other, viable) if first is None else first
-        holds = viable is None if kind is Kind.END else path(other, viable) is not None
-        return path(following, viable) if holds != (kind is Kind.UNLESS) else None
+            first = path(following, before, viable)
+            return path(other, before, viable) if first is None else first
+        if kind in (Kind.AFTER, Kind.NOT_AFTER):
+            holds = other in before
+        else:
+            holds = viable is None if kind is Kind.END else path(other, before, viable) is not None
+        wanted = kind not in (Kind.UNLESS, Kind.NOT_AFTER)
+        return path(following, before, viable) if holds == wanted else None
 
     @cache
     def viable_at(atoms: frozenset[int], after: frozenset[int] | None) -> frozenset[int]:
+        before = atoms & behind
         return frozenset(
             at
             for at, node in characters
-            if node.other in atoms and path(node.next, after) is not None
+            if node.other in atoms and path(node.next, before, after) is not None
         )
 
     def back(state: _Ahead, symbol: tuple[frozenset[int] | None, bool]) -> _Ahead:
@@ -159,33 +167,46 @@ def _compile(pattern: str, fences: list[str], view: str) -> Automaton:
         if atoms is None and state.at_document:
             return _Ahead(frozenset(), False, True)
         if atoms is None:
-            return _Ahead(state.viable, False, False, state.side)
-        side = atoms & fence_atoms
-        after = None if state.at_document or side != state.side else state.viable
-        return _Ahead(viable_at(atoms, after), True, first, side)
+            return _Ahead(state.viable, False, False, state.side & fence_atoms)
+        side = atoms & (fence_atoms | behind)
+        at_end = state.at_document or (side ^ state.side) & fence_atoms
+        return _Ahead(viable_at(atoms, None if at_end else state.viable), True, first, side)
 
     def on(place: _Place, ahead: _Ahead) -> _Place:
         if not ahead.at_character:
             return _Place(place.node, False, place.side)
-        at = 0 if ahead.at_document or ahead.side != place.side else place.node
-        if at > 0 and (taken := path(at, ahead.viable)):
+        at, before = place.node, place.side & behind
+        if ahead.at_document or (ahead.side ^ place.side) & fence_atoms:
+            at, before = 0, frozenset()
+        if at > 0 and (taken := path(at, before, ahead.viable)):
             return _Place(graph.nodes[taken].next, False, ahead.side)
-        if taken := path(graph.start, ahead.viable):
+        if taken := path(graph.start, before, ahead.viable):
             return _Place(graph.nodes[taken].next, True, ahead.side)
         return _Place(_GAP, at != _GAP, ahead.side)
 
     symbols = [(atoms, first) for first in (False, True) for atoms in atoms_of]
-    aheads, backward = _explore(_Ahead(frozenset(), True, True), symbols, back, ROW)
-    places, moves = _explore(_Place(0, False), aheads, on, BEGINS_GAP - BEGINS)
-    numbers = np.arange(len(places)) + [BEGINS * place.begins_word for place in places]
-    numbers[[place == _Place(_GAP, True) for place in places]] = BEGINS_GAP
+    aheads, backward = _explore(_Ahead(frozenset(), True, True), symbols, back)
+    places, moves = _explore(_Place(0, False), aheads, on)
+    numbers = _numbers(places)
     forward = np.zeros((ROW, ROW), np.uint16)
     forward[numbers, : len(aheads)] = numbers[moves]
     return Automaton(classes, backward.ravel(), forward.ravel())
 
 
+def _numbers(places: list[_Place]) -> Array:
+    """Number the forward states so that each says whether a word begins, and whether a gap."""
+    kinds = np.array([place.begins_word * (1 + (place.node == _GAP)) for place in places])
+    numbers = np.empty(len(places), np.int64)
+    for kind, (first, end) in enumerate(pairwise([0, BEGINS, BEGINS_GAP, ROW])):
+        chosen = np.flatnonzero(kinds == kind)
+        if first + len(chosen) > end:
+            raise Unsupported("too many states")
+        numbers[chosen] = first + np.arange(len(chosen))
+    return numbers
+
+
 def _explore(
-    start: _State, inputs: Sequence[Hashable], step: Callable[..., _State], most: int
+    start: _State, inputs: Sequence[Hashable], step: Callable[..., _State]
 ) -> tuple[list[_State], _Table]:
     """Every state that `step` reaches from `start`, and the table of moves between them."""
     states, numbers, rows = [start], {start: 0}, []
@@ -197,7 +218,7 @@ def _explore(
                 numbers[reached] = len(states)
                 states.append(reached)
             row.append(numbers[reached])
-        if len(states) > most:
+        if len(states) > ROW:
             raise Unsupported("too many states")
         rows.append(row)
     table = np.array(rows, np.uint16)[:, [distinct[value] for value in inputs]]

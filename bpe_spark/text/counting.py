@@ -1,6 +1,6 @@
 """Count the words of documents, and sum tables of counts, in a fixed amount of memory."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +15,10 @@ _BUCKET_SEED = 1
 
 def count_words(
     documents: pa.StringArray, splitter: Splitter, table: Table, repeats: Array | None = None
-) -> Iterator[Words]:
+) -> Generator[Words, None, int]:
     """Add the words of `documents` to `table`, yielding its contents whenever it is full.
 
-    `repeats` says how many times each document counts.
+    `repeats` says how many times each document counts. Returns how many added tokens were cut out.
     """
     segments = splitter.segments(documents)
     if repeats is not None:
@@ -28,6 +28,7 @@ def count_words(
         starts = offsets[:-1]
         counts = NOTHING if repeats is None else counts_at(segments.offsets, repeats, starts)
         yield from table.count(segments.data, starts, offsets[1:], counts)
+    return len(segments.followers) - len(documents)
 
 
 def sampled(documents: pa.StringArray, fraction: float, seed: int) -> pa.StringArray:

@@ -4,9 +4,12 @@ Users write patterns as tiktoken reads them. Training runs them on our scanner o
 `tokenizer.json` runs them on Oniguruma, so `portable` rewrites whatever those disagree on.
 """
 
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache, partial
 
 import regex
+
+from bpe_spark.text import unicode
 
 _ESCAPE = r"\\(?:[pPxN]\{[^}]*\}|[pP]\w|x\w\w|u\w{4}|U\w{8}|.)"
 _LEXEME = regex.compile(
@@ -14,20 +17,35 @@ _LEXEME = regex.compile(
     r"|\(\?(?:<?[=!]|>|P?<\w+>|[a-zA-Z0-9-]*[:)])|(?:[*+?]|\{\d+,?\d*\}|\{,\d+\})[+?]?|.",
     regex.DOTALL,
 )
+_CHARACTER = regex.compile(r"\\[dDsSwWpPxuUNnrtfv\W]|[^\\()|^$]")
+_FLAGGED_GROUP = regex.compile(r"\(\?([a-z]*)(?:-([a-z]*))?:")
 _WORD = r"\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\u200c\u200d"
 WORD_CHARACTER = f"[{_WORD}]"
 _IN_SETS = {r"\w": _WORD, r"\W": f"[^{_WORD}]"}
-_AFTER, _BEFORE = f"(?<=[{_WORD}])", f"(?=[{_WORD}])"
-_NOT_AFTER, _NOT_BEFORE = f"(?<![{_WORD}])", f"(?![{_WORD}])"
-_REWRITTEN = {
-    "^": r"\A",
-    "$": r"\z",
-    r"\Z": r"\z",
-    r"\w": WORD_CHARACTER,
-    r"\W": f"[^{_WORD}]",
-    r"\b": f"(?:{_AFTER}{_NOT_BEFORE}|{_NOT_AFTER}{_BEFORE})",
-    r"\B": f"(?:{_AFTER}{_BEFORE}|{_NOT_AFTER}{_NOT_BEFORE})",
+
+
+def _word_escapes(word: str) -> dict[str, str]:
+    after, before = f"(?<=[{word}])", f"(?=[{word}])"
+    not_after, not_before = f"(?<![{word}])", f"(?![{word}])"
+    return {
+        r"\w": f"[{word}]",
+        r"\W": f"[^{word}]",
+        r"\b": f"(?:{after}{not_before}|{not_after}{before})",
+        r"\B": f"(?:{after}{before}|{not_after}{not_before})",
+    }
+
+
+_REWRITTEN = {"^": r"\A", "$": r"\z", r"\Z": r"\z", **_word_escapes(_WORD)}
+# Oniguruma's word characters lack the joiners. Outside a set, they include Latin-1's fractions.
+_ONIG_WORD = r"\p{Alphabetic}\p{M}\p{Nd}\p{Pc}"
+_ONIG_IN_SETS = {r"\w": _ONIG_WORD, r"\W": f"[^{_ONIG_WORD}]"}
+_ONIG_REWRITTEN = {
+    "^": r"(?:\A|(?<=\n)(?!\z))",
+    "$": r"(?![^\n])",
+    r"\Z": r"(?=\n?\z)",
+    **_word_escapes(_ONIG_WORD + "²³¹¼½¾"),
 }
+_ONIG_ONLY = regex.compile(r"^\\[hHRXKG]|\[:|^\(\?[a-z-]*\)|^\(\?[a-z-]*[a-hj-z][a-z-]*:")
 _WITH_FLAG = {("s", "."): r"[\s\S]", ("m", "^"): r"(?<![^\n])", ("m", "$"): r"(?![^\n])"}
 
 
@@ -39,6 +57,11 @@ def lexemes(pattern: str) -> list[str]:
 def escaped(text: str) -> str:
     """The pattern that matches `text`, even between brackets if it is one character."""
     return regex.sub(r"[][\\.^$*+?{}()|]", r"\\\g<0>", text)
+
+
+def is_character(lexeme: str) -> bool:
+    """Whether it matches exactly one character."""
+    return bool(_CHARACTER.match(lexeme)) and not is_quantifier(lexeme)
 
 
 def is_quantifier(lexeme: str) -> bool:
@@ -56,6 +79,33 @@ def portable(pattern: str) -> str:
     flags = ""
     if leading := regex.match(r"\(\?([imsu]+)\)", pattern):
         flags, pattern = leading[1], pattern[leading.end() :]
+    pattern = _rewritten(pattern, partial(_portable_atom, flags=flags), _repeated)
+    pattern = ("(?i)" if "i" in flags else "") + pattern
+    return _with_cases_spelled_out(pattern) if _folds_differently(pattern) else pattern
+
+
+def from_oniguruma(pattern: str) -> str | None:
+    """The portable spelling of a `tokenizer.json`'s pattern, if we know what it means there."""
+
+    def atom(lexeme: str) -> str:
+        if lexeme[0] == "[":
+            return regex.sub(_ESCAPE, lambda each: _ONIG_IN_SETS.get(each[0], each[0]), lexeme)
+        return _ONIG_REWRITTEN.get(lexeme, lexeme)
+
+    def repeated(item: str, quantifier: str) -> str:
+        if regex.fullmatch(r"\{.*\}\+|\{\d+\}\?", quantifier):  # A repeat of a repeat.
+            return f"(?:{item}{quantifier[:-1]}){quantifier[-1]}"
+        return item + quantifier.replace("{,", "{0,")
+
+    if any(_ONIG_ONLY.search(lexeme) for lexeme in lexemes(pattern.removeprefix("(?i)"))):
+        return None
+    pattern = _rewritten(pattern, atom, repeated)
+    return pattern if portable(pattern) == pattern else None
+
+
+def _rewritten(
+    pattern: str, atom: Callable[[str], str], repeated: Callable[[str, str], str]
+) -> str:
     groups: list[list[str]] = [[]]  # The items so far of each group that is open.
     for lexeme in lexemes(pattern):
         items = groups[-1]
@@ -65,10 +115,10 @@ def portable(pattern: str) -> str:
         elif lexeme[0] == "(" and lexeme[-1] != ")":
             groups.append([lexeme])
         elif is_quantifier(lexeme) and items:
-            items[-1] = _repeated(items[-1], lexeme)
+            items[-1] = repeated(items[-1], lexeme)
         else:
-            items.append(_portable_atom(lexeme, flags))
-    return ("(?i)" if "i" in flags else "") + "".join(groups[0])
+            items.append(atom(lexeme))
+    return "".join(groups[0])
 
 
 def _repeated(item: str, quantifier: str) -> str:
@@ -89,3 +139,66 @@ def _portable_atom(lexeme: str, flags: str) -> str:
         if (flag, lexeme) in _WITH_FLAG:
             return _WITH_FLAG[flag, lexeme]
     return _REWRITTEN.get(lexeme) or regex.sub(_ESCAPE, escape, lexeme)
+
+
+def _with_case(pattern: str) -> Iterator[tuple[str, bool]]:
+    """Each lexeme after any leading "(?i)", and whether case is ignored there."""
+    scopes = [pattern.startswith("(?i)")]
+    for lexeme in lexemes(pattern.removeprefix("(?i)")):
+        if lexeme == ")":
+            scopes.pop()
+        elif flags := _FLAGGED_GROUP.fullmatch(lexeme):
+            scopes.append("i" not in (flags[2] or "") and ("i" in flags[1] or scopes[-1]))
+        elif lexeme[0] == "(" and lexeme[-1] != ")":
+            scopes.append(scopes[-1])
+        yield lexeme, scopes[-1]
+
+
+def _folds_differently(pattern: str) -> bool:
+    """Ignoring case, only Oniguruma takes "ß" for "ss", and each engine folds classes its own way.
+
+    What is left is ASCII that spells no ligature, as the presets' contractions are.
+    """
+    letters = ""
+    for lexeme, ignores_case in _with_case(pattern):
+        if lexeme[0] in "()":
+            continue
+        if not ignores_case:
+            letters += "|"
+        elif not lexeme.isascii() or regex.search(r"\\[pPxuUN]|^\[(?!\^).*\\[SD]", lexeme):
+            return True
+        elif is_quantifier(lexeme):
+            letters += letters[-1:] if lexeme[0] == "{" else ""
+        else:
+            letters += lexeme.strip("[]") if len(lexeme.strip("[]")) == 1 else "|"
+    return bool(regex.search("s[st]|f[fil]", letters.lower()))
+
+
+def _with_cases_spelled_out(pattern: str) -> str:
+    """`(?i)st` becomes `[sSſ][tT]`."""
+    parts = []
+    for lexeme, ignores_case in _with_case(pattern):
+        if _FLAGGED_GROUP.fullmatch(lexeme):
+            lexeme = lexeme.replace("i", "").replace("-:", ":")
+        elif ignores_case and is_character(lexeme):
+            lexeme = _in_every_case(lexeme)
+        elif ignores_case and regex.match(r"\\[1-9gk]", lexeme):
+            raise regex.error("a back-reference cannot ignore case here")
+        parts.append(lexeme)
+    return "".join(parts)
+
+
+def _in_every_case(atom: str) -> str:
+    exact = set(compile_pattern(atom).findall(_cased()))
+    changed = exact ^ set(compile_pattern(f"(?i){atom}").findall(_cased()))
+    changed -= set("İı" if ("i" in exact) != ("I" in exact) else "İıiI")  # As `unicode` explains.
+    added, removed = "".join(sorted(changed - exact)), "".join(sorted(changed & exact))
+    if added:
+        atom = f"[{atom}{added}]"
+    return f"[{atom}&&[^{removed}]]" if removed else atom
+
+
+@cache
+def _cased() -> str:
+    has_case = unicode.members(r"[\p{Cased}\p{Changes_When_Casemapped}]")
+    return "".join(map(chr, has_case.nonzero()[0].tolist()))

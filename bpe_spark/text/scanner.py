@@ -119,7 +119,7 @@ def _scan_short(
     state = found = 0
     for at in range(first, last):
         state = int64(forward[state * ROW + offsets[at]])
-        offsets[found], matched[found] = at, state != BEGINS_GAP
+        offsets[found], matched[found] = at, state < BEGINS_GAP
         found += state >= BEGINS
     offsets[found] = last
     return offsets[: found + 1], matched[:found]
@@ -152,7 +152,7 @@ def _scan_with_automaton(
         offsets[0], carried = open_word, int(open_word != start)
         found = _word_starts(symbols, start, end, offsets, carried)
         if with_matches:
-            new = symbols.take(offsets[carried:found] - start) != BEGINS_GAP
+            new = symbols.take(offsets[carried:found] - start) < BEGINS_GAP
             matched = np.append(matched[-1], new) if carried else new
         if not inside_document[block + 1]:
             offsets[found] = end

@@ -218,12 +218,3 @@ def _remove(
         new_offsets[new + 1] = size = copy_text(text, start, end, len(data), write, size)
         start = following
     return new_data[:size], new_offsets, new_followers
-
-
-class SpecialTokens:
-    def __init__(self, tokens: Sequence[str]) -> None:
-        spellings, count = [token.encode() for token in tokens], len(tokens)
-        self._tokens = AddedTokens(spellings, range(count), [0] * count, False)
-
-    def cut(self, data: Array, offsets: Array) -> Segments:
-        return self._tokens.cut(Segments(data, offsets, np.full(len(offsets) - 1, -1), offsets))

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import regex
+
 from bpe_spark.storage.records import Json
 from bpe_spark.text.bert import IDEOGRAPHS, PUNCTUATION
 from bpe_spark.text.characters import SPACE_MARKER
-from bpe_spark.text.dialect import WORD_CHARACTER, escaped
-from bpe_spark.text.pattern import PRESETS, fault_in_saved
+from bpe_spark.text.dialect import WORD_CHARACTER, compile_pattern, escaped, from_oniguruma
+from bpe_spark.text.nfa import Graph
+from bpe_spark.text.pattern import PRESETS
 from bpe_spark.text.precompiled import Precompiled
 from bpe_spark.text.repertoire import NUMERALS_OF_17, characters
 from bpe_spark.text.scanner import scanner_for
@@ -282,7 +285,14 @@ class _Reader:
 
 
 def _regex(pattern: Json) -> str:
-    text = escaped(pattern["String"]) if "String" in pattern else pattern["Regex"]
-    if fault := fault_in_saved(text):
-        raise UnsupportedPipeline(f"its pattern {text!r} {fault}")
-    return text
+    saved = escaped(pattern["String"]) if "String" in pattern else pattern["Regex"]
+    try:
+        compile_pattern(saved)
+        ours = from_oniguruma(saved)
+    except regex.error:
+        ours = None
+    if ours is None:
+        raise UnsupportedPipeline(f"regex engines read its pattern {saved!r} differently")
+    if Graph(ours).nullable or compile_pattern(ours).match(""):
+        raise UnsupportedPipeline(f"its pattern {saved!r} can match an empty text")
+    return ours
