@@ -9,7 +9,6 @@ from fractions import Fraction
 from functools import cache
 from itertools import chain, islice
 from math import ceil
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -83,7 +82,7 @@ def real_locations(locations: Sequence[str]) -> list[str]:
 
     def resolved(location: str) -> str:
         folder, _, name = location.rpartition("/")
-        if name == ".." or Path(location).is_symlink():
+        if name == ".." or os.path.islink(location):  # noqa: PTH114 (A path may be too long.)
             return os.path.realpath(location)
         return f"{real_folder(folder or '/').rstrip('/')}/{name}"
 
@@ -191,10 +190,14 @@ def open_sources(
     mixture: Mixture,
     storage: Storage,
     outputs: Sequence[str] = (),
+    apart: bool = False,
 ) -> list[Source]:
-    """List and check what `named_inputs` gave. None of `outputs` may be an input itself."""
+    """List and check what `named_inputs` gave. None of `outputs` may be an input itself.
+
+    Paths are joined into one source, unless they have weights or are to be kept `apart`.
+    """
     require_input([*inputs, *counts])
-    apart = mixture.weights or mixture.temperature
+    apart = apart or bool(mixture.weights or mixture.temperature)
     if len(inputs) > 1 and not apart and all(isinstance(each, list) for _, each in inputs):
         inputs = [("corpus", paths_in(inputs))]
     sources = [open_source(name, each, options, storage, outputs) for name, each in inputs]
