@@ -189,6 +189,7 @@ def test_ids_equal_the_librarys(name, split):
     ids = expected(spec, texts, split)
     assert encoded(encoder, texts) == ids
     assert encoded(encoder, texts) == ids, "from the cache"
+    assert [encoder.encode_text(text.encode()) for text in texts[::4]] == ids[::4]
     assert len(pickle.dumps(encoder)) < 8 << 20
 
 
@@ -285,7 +286,8 @@ def test_the_library_of_the_next_generation():
 
 
 def test_the_tokenizer_object():
-    tokenizer, texts = Tokenizer(small()), TEXTS[:1000]
+    tokenizer, texts = Tokenizer(small()), TEXTS[:1000] + TEXTS[-4:]
+    unused = pickle.dumps(tokenizer)
     ids = expected(small(), texts)
     assert tokenizer.encode_batch(iter(texts)) == ids
     assert [tokenizer.decode(np.array(each, np.uint16)) for each in ids] == texts
@@ -294,7 +296,11 @@ def test_the_tokenizer_object():
     assert pickle.loads(pickle.dumps(tokenizer)).encode("<|endoftext|>") == [3256]
     assert 3256 not in tokenizer.encode("<|endoftext|>", split_special_tokens=True)
     assert tokenizer.decode([64, 3256], skip_special_tokens=True) == "a"
+    assert len(tokenizer) == 3257 and pickle.dumps(tokenizer) == unused
     for wrong, cause in [
+        (lambda: tokenizer.encode_arrow(["a"]), "one Arrow column"),
+        (lambda: tokenizer.encode_arrow(pa.array([1])), "holds int64, not text"),
+        (lambda: tokenizer.encode_arrow(pa.array([b"\xe3"]).view(pa.string())), "row 1 is not UTF"),
         (lambda: tokenizer.decode([3257]), "no token has the id 3257"),
         (lambda: tokenizer.encode(["a"]), "a text is a list"),
         (lambda: tokenizer.encode("\ud800"), "surrogate"),
@@ -302,3 +308,30 @@ def test_the_tokenizer_object():
     ]:
         with pytest.raises(BpeSparkError, match=cause):
             wrong()
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [pa.string(), pa.large_string(), pa.string_view(), pa.dictionary(pa.int32(), pa.string())],
+)
+def test_arrow_columns(kind):
+    tokenizer, texts = Tokenizer(small()), [None, *TEXTS[590:620], None]
+    ids, column = expected(small(), [text or "" for text in texts]), pa.array(texts, kind)
+    assert tokenizer.encode_arrow(column[1:]).to_pylist() == ids[1:]
+    chunked = tokenizer.encode_arrow(pa.chunked_array([column[:5], column[:0], column[5:]]))
+    assert chunked.to_pylist() == ids and chunked.type == pa.list_(pa.int32())
+    assert tokenizer.encode_arrow(pa.chunked_array([], kind)).to_pylist() == []
+
+
+def test_mapping_a_data_set_twice_gives_one_fingerprint():
+    datasets = pytest.importorskip("datasets")
+    tokenizer, texts = Tokenizer(small()), TEXTS[590:620]
+    data = datasets.Dataset.from_dict({"text": texts}).with_format("arrow")
+
+    def add_ids(table):
+        return table.append_column("input_ids", tokenizer.encode_arrow(table["text"]))
+
+    before = datasets.fingerprint.Hasher.hash(add_ids)
+    mapped = data.map(add_ids, batched=True, batch_size=7)
+    assert mapped[:]["input_ids"].to_pylist() == expected(small(), texts)
+    assert datasets.fingerprint.Hasher.hash(add_ids) == before

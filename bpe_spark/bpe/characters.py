@@ -13,7 +13,7 @@ import numpy as np
 from bpe_spark.bpe.ranks import priorities
 from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, pointer
 from bpe_spark.kernels.perfect import PerfectTable, find_pair, opened
-from bpe_spark.kernels.points import NO_ID, Points, utf8_byte
+from bpe_spark.kernels.points import NO_ID, Points, room_for, utf8_byte
 
 _PLANE = 0x10000  # Characters of four bytes are too rare to be worth a table.
 _LOW_HALF = 0xFFFFFFFF
@@ -48,7 +48,7 @@ def starting_ids(
     text: Array, starts: Array, ends: Array, byte_ids: Array, heads: Array
 ) -> tuple[Array, Array]:
     """The ids that merging starts from, and the words' offsets. A byte with no id is dropped."""
-    ids = np.empty(int((ends - starts).sum()) + 1, np.uint32)
+    ids = np.empty(room_for(text, starts, ends) + 1, np.uint32)
     offsets = np.zeros(len(starts) + 1, np.uint32)
     _spell(text, starts, ends, byte_ids, heads, ids, offsets)
     return ids, offsets

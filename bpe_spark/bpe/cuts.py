@@ -55,13 +55,13 @@ class Cuts(NamedTuple):
 
     def pieces(self, text: Array, offsets: Array) -> Iterator[Array]:
         """Yield `offsets` in consecutive blocks, with the cuts among them."""
-        tables, state = (self.singles, *self.joined, self.fragments), np.array([offsets[0], 0, END])
-        carried: list[int] = []
-        while state[0] < offsets[-1]:
-            cuts = np.empty(PART + 3, np.uint32)
-            cuts[: len(carried)] = carried
-            found = _cut(text, offsets, *tables, state, cuts, len(carried))
-            carried = [cuts[found - 1]]
+        tables, end = (self.singles, *self.joined, self.fragments), offsets.item(-1)
+        at = piece = offsets.item(0)
+        word, before = 0, END
+        while at < end:
+            cuts = np.empty(min(end - at, PART) + 2, np.uint32)
+            found, at, word, before = _cut(text, offsets, *tables, piece, at, word, before, cuts)
+            piece = cuts.item(found - 1)
             yield cuts[:found]
 
 
@@ -128,18 +128,20 @@ def _cut(
     bits: Array,
     shift: int,
     fragments: Array,
-    state: Array,
+    piece: int,
+    at: int,
+    word: int,
+    before: int,
     cuts: Array,
-    found: int,
-) -> int:
-    """Append to `cuts[:found]` the starts of pieces in the next `PART` bytes, and the very end.
+) -> tuple[int, int, int, int]:
+    """List the start of the open `piece`, those in the `PART` bytes from `at`, and the very end.
 
-    `state` is the place to go on from, its word, and the code point before it or `END`.
+    `at` is in `word`, and `before` is the code point before it, or `END`. Returns the number of
+    `cuts`, and those three for the next call.
     """
     read, single, bit, write = pointer(text), pointer(singles), pointer(bits), pointer(cuts)
     side, highest = pointer(fragments), len(fragments) - 1
-    at, word, before = state[0], state[1], state[2]
-    stop = min(at + PART, offsets[-1])
+    stop, found, write[0] = min(at + PART, offsets[-1]), int64(piece < at), piece
     while at < stop:
         end = int64(offsets[word + 1])
         while at < min(end, stop):
@@ -156,5 +158,5 @@ def _cut(
             found, before = found + ((joined == 0) | (before == END)), point
         if at == end:
             word, before = word + 1, END
-    state[0], state[1], state[2], write[found] = at, word, before, at
-    return found + (at == offsets[-1])
+    write[found] = at
+    return found + (at == offsets[-1]), at, word, before

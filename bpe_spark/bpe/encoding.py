@@ -16,7 +16,8 @@ from bpe_spark.kernels.words import copy_spans, offsets_of
 
 WITHIN, LAST = 1, 2
 """Added up, they give the row of `BpeTables.symbols` for a character's place in its word."""
-_CUT_OVER = 12  # Bytes in the average word. Shorter words repeat often enough as they are.
+CUT_OVER = 12
+"""Bytes in the average word. Shorter words repeat often enough as they are."""
 
 
 class Unknown(NamedTuple):
@@ -49,8 +50,8 @@ class BpeTables(NamedTuple):
     """
     unknown: Unknown
     """No merge may use its tokens."""
-    heads: Array | None = None
-    """For a plain byte-level model: see `characters.head_table`."""
+    byte_starts: tuple[Array, Array] | None = None
+    """For a plain byte-level model: the id of each byte, and `characters.head_table`."""
     cuts: Cuts | None = None
     whole: tuple[Trie, Array] | None = None
     """Words that are one token whatever the merges say, and their ids."""
@@ -79,7 +80,8 @@ class BpeTables(NamedTuple):
             return tables
         spelled, byte_ids = alphabet.as_bytes(tokens), symbols[0, alphabet.singles]
         heads = head_table(merges, spelled, pairs, tables.ranks, byte_ids)
-        return tables._replace(heads=heads, cuts=Cuts.of_bytes(spelled, pairs, byte_ids, heads))
+        cuts = Cuts.of_bytes(spelled, pairs, byte_ids, heads)
+        return tables._replace(byte_starts=(byte_ids, heads), cuts=cuts)
 
     def with_whole_words(self, tokens: Points, ids: Array) -> "BpeTables":
         """With each of `tokens` taken whole. Only those that merging doesn't give are stored."""
@@ -109,15 +111,14 @@ class BpeTables(NamedTuple):
         return ids, offsets + offsets_of(taken)
 
     def _cut(self, text: Array, offsets: Array) -> Iterator[Array]:
-        long = offsets[-1] - offsets[0] > _CUT_OVER * (len(offsets) - 1)
+        long = offsets.item(-1) - offsets.item(0) > CUT_OVER * (len(offsets) - 1)
         return self.cuts.pieces(text, offsets) if self.cuts and long else iter([offsets])
 
     def _merged(self, text: Array, starts: Array, ends: Array) -> tuple[Array, Array]:
-        if self.heads is None:
+        if self.byte_starts is None:
             ids, offsets = self._starting_ids(self.alphabet.read(text, starts, ends))
         else:
-            byte_ids = self.symbols[0, self.alphabet.singles]
-            ids, offsets = starting_ids(text, starts, ends, byte_ids, self.heads)
+            ids, offsets = starting_ids(text, starts, ends, *self.byte_starts)
         return merged(ids, offsets, self.ranks)
 
     def _starting_ids(self, words: Points) -> tuple[Array, Array]:

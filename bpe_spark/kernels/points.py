@@ -10,6 +10,7 @@ END = 0xFFFFFFFF
 """Stands after each word, and is in no token."""
 NO_ID = 0xFFFFFFFF
 """In a table of ids, where the vocabulary has no such token."""
+_SHORT_TEXT = 1 << 12
 
 
 class Points(NamedTuple):
@@ -56,10 +57,15 @@ class Alphabet(NamedTuple):
         return tokens._replace(points=byte_of.take(tokens.points, mode="clip"))
 
     def read(self, text: Array, starts: Array, ends: Array) -> Points:
-        points = np.empty(int((ends - starts).sum()) + len(starts), np.uint32)
-        firsts, lasts = np.empty((2, len(starts)), np.uint32)
+        points = np.empty(room_for(text, starts, ends) + len(starts), np.uint32)
+        firsts, lasts = np.empty_like(starts), np.empty_like(ends)
         size = _read(text, starts, ends, self.singles, points, firsts, lasts)
         return Points(points[:size], firsts, lasts)
+
+
+def room_for(text: Array, starts: Array, ends: Array) -> int:
+    """At least the bytes in some words that don't overlap. Adding up takes long for one line."""
+    return len(text) if len(text) <= _SHORT_TEXT else int((ends - starts).sum())
 
 
 @helper

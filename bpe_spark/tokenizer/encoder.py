@@ -2,15 +2,19 @@
 
 from collections.abc import Mapping
 from copy import copy
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from bpe_spark.corpus.documents import joined
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.jit import Array, kernel
 from bpe_spark.storage.records import Json
 from bpe_spark.text.splitter import SplitSettings, Splitter
-from bpe_spark.tokenizer.encoding.segmenter import USUAL_MEMORY, Segmenter, id_dtype
+from bpe_spark.tokenizer.encoding.line_cache import LONGEST_LINE, LineCache
+from bpe_spark.tokenizer.encoding.segmenter import Segmenter, id_dtype
 from bpe_spark.tokenizer.encoding.tables import UnsupportedModel
 from bpe_spark.tokenizer.encoding.word_cache import NO_TOKEN
 from bpe_spark.tokenizer.libraries import LibraryEncoder, limit_threads
@@ -21,8 +25,8 @@ from bpe_spark.tokenizer.tokenizer_json import token_ids
 class Encoder:
     """Gives the ids of `tokenizers`' `encode(text, add_special_tokens=False)`, never cut or padded.
 
-    Make it on the driver and broadcast it: each process builds its own tables at the first use,
-    in about `memory` bytes. `threads` is for the library, and None leaves that as it is. With
+    Make it on the driver and send it to tasks. Each process adds a cache at the first use, and
+    takes about `memory` bytes. `threads` is for the library, and None leaves that as it is. With
     `split_special_tokens`, a special token's text is encoded as any other text is. One encoder
     serves one thread at a time.
     """
@@ -31,7 +35,7 @@ class Encoder:
         self,
         spec: Json,
         *,
-        memory: int = USUAL_MEMORY,
+        memory: int | None = None,
         threads: int | None = 1,
         bos: str | None = None,
         eos: str | None = None,
@@ -66,10 +70,10 @@ class Encoder:
         followers = self._specials.segments(documents).followers
         return np.diff(np.flatnonzero(followers == NO_TOKEN), prepend=-1) - 1
 
-    def with_threads(self, threads: int) -> "Encoder":
-        """A copy for tasks, which leaves the library's threads in this process as they are."""
+    def with_threads(self, threads: int | None) -> "Encoder":
+        """A copy for tasks or for another thread. It shares the tables, but not the caches."""
         other = copy(self)
-        other.threads = threads
+        other.threads, other._engine = threads, copy(self._engine)
         return other
 
     def encode(self, documents: pa.StringArray) -> tuple[Array, Array]:
@@ -86,6 +90,13 @@ class Encoder:
         ids, offsets = self._engine.encode(documents)[:2]
         return _surrounded(ids.astype(self.dtype), offsets, bos, eos)
 
+    def encode_text(self, text: bytes) -> list[int]:
+        """The ids of one document of valid UTF-8, with the least delay."""
+        plain = self.bos_id is None and self.eos_id is None
+        if plain and len(text) <= LONGEST_LINE and isinstance(self._engine, _Kernels):
+            return self._engine.lines.encode(*self._engine.splitter.line(text))
+        return self.encode(joined([text]))[0].tolist()
+
 
 def _id_of(role: str, token: str | None, vocab: Mapping[str, int], spec: Json) -> int | None:
     if token is None or token in vocab:
@@ -99,17 +110,26 @@ def _id_of(role: str, token: str | None, vocab: Mapping[str, int], spec: Json) -
 class _Kernels:
     """Training's splitter, and the model's own kernels behind a cache of words."""
 
-    def __init__(self, spec: Json, memory: int, split_special_tokens: bool) -> None:
+    def __init__(self, spec: Json, memory: int | None, split_special_tokens: bool) -> None:
         split = read_pipeline(spec, split_special_tokens).split
-        self.segmenter, self._splitter = Segmenter(spec, split, memory), Splitter(split)
+        self._segmenter, self.splitter = Segmenter(spec, split, memory), Splitter(split)
         vocab = token_ids(spec)
         self._added_ids = np.array([vocab[token] for token in split.special_tokens], np.int64)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is a thread's own."""
+        own = {"_segmenter": copy(self._segmenter), "splitter": copy(self.splitter)}
+        return own | {"_added_ids": self._added_ids}
+
+    @cached_property
+    def lines(self) -> LineCache:
+        return LineCache(self._segmenter.tables, self._added_ids.tolist())
+
     def encode(self, documents: pa.StringArray, bos: int, eos: int) -> tuple[Array, Array]:
-        segments = self._splitter.segments(documents)
+        segments = self.splitter.segments(documents)
         inserts = _inserts(segments.followers, self._added_ids, bos, eos)
-        words = self._splitter.words(segments, longest=None)
-        ids, offsets = self.segmenter.cache.encode(segments.data, words, segments.offsets, inserts)
+        words = self.splitter.words(segments, longest=None)
+        ids, offsets = self._segmenter.cache.encode(segments.data, words, segments.offsets, inserts)
         if len(offsets) > len(documents) + 1:
             offsets = offsets[np.append(True, segments.followers < 0)]
         return ids, offsets

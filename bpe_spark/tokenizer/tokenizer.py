@@ -6,13 +6,21 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
+from bpe_spark.corpus.columns import pieces
+from bpe_spark.corpus.documents import BATCH_BYTES, Tally
 from bpe_spark.corpus.spool import batches_of
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.kernels.words import to_column
+from bpe_spark.settings.reading import ReadOptions
 from bpe_spark.storage.files import Location, Storage, absolute
 from bpe_spark.storage.records import Json
 from bpe_spark.tokenizer.checking import checked
 from bpe_spark.tokenizer.config import config_for
 from bpe_spark.tokenizer.encoder import Encoder
+from bpe_spark.tokenizer.encoding.line_cache import LONGEST_LINE
 from bpe_spark.tokenizer.exports import (
     Exports,
     Inexpressible,
@@ -38,7 +46,8 @@ class Tokenizer:
         self.provenance = provenance or Provenance()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_encoders"}
+        """Without any cache, since `datasets` takes the pickle as a fingerprint."""
+        return {"spec": self.spec, "config": self.config, "provenance": self.provenance}
 
     @classmethod
     def load(cls, name: Location, *, storage: Storage | None = None) -> "Tokenizer":
@@ -63,9 +72,22 @@ class Tokenizer:
         return [(left, right) for left, right in merge_pairs(self.spec)]
 
     @cached_property
-    def _encoders(self) -> threading.local:
-        """An encoder's cache serves one thread."""
+    def _encoders(self) -> dict[bool, Encoder]:
+        """Never used themselves: each thread takes a copy, which shares their tables."""
+        return {}
+
+    @cached_property
+    def _copies(self) -> threading.local:
         return threading.local()
+
+    def _encoder(self, split_special_tokens: bool) -> Encoder:
+        own, split = vars(self._copies), bool(split_special_tokens)
+        name = "splitting" if split else "matching"
+        if name not in own:
+            if split not in self._encoders:
+                self._encoders[split] = Encoder(self.spec, split_special_tokens=split)
+            own[name] = self._encoders[split].with_threads(None)
+        return own[name]
 
     @cached_property
     def _decoder(self) -> LibraryEncoder:
@@ -76,22 +98,37 @@ class Tokenizer:
 
         A special token's text becomes that token, unless `split_special_tokens` is set.
         """
+        encoder = self._encoder(split_special_tokens)
+        if isinstance(text, str) and len(text) <= LONGEST_LINE:
+            try:
+                return encoder.encode_text(text.encode())
+            except UnicodeEncodeError:
+                pass  # The call below explains it.
         return self.encode_batch([text], split_special_tokens=split_special_tokens)[0]
 
     def encode_batch(
         self, texts: Iterable[str], *, split_special_tokens: bool = False
     ) -> list[list[int]]:
         """`encode` of each text, and much quicker than a call for each."""
-        encoders, kind = vars(self._encoders), str(split_special_tokens)
-        if kind not in encoders:
-            encoders[kind] = Encoder(
-                self.spec, threads=None, split_special_tokens=split_special_tokens
-            )
-        encoded = []
+        encoder, encoded = self._encoder(split_special_tokens), []
         for documents in batches_of(_each_a_text(texts)):
-            ids, offsets = (array.tolist() for array in encoders[kind].encode(documents))
+            ids, offsets = (array.tolist() for array in encoder.encode(documents))
             encoded += [ids[start:end] for start, end in pairwise(offsets)]
         return encoded
+
+    def encode_arrow(
+        self, texts: pa.Array | pa.ChunkedArray, *, split_special_tokens: bool = False
+    ) -> pa.ChunkedArray:
+        """A list of int32 ids for each of an Arrow column's strings. A null has no ids.
+
+        This is the quickest way, since it makes no Python object for a text or an id.
+        """
+        encoder, encoded = self._encoder(split_special_tokens), []
+        for documents in _documents_in(texts):
+            ids, offsets = encoder.encode(documents)
+            ends, values = to_column(offsets.view(np.int32)), to_column(ids.astype(np.int32))
+            encoded.append(pa.ListArray.from_arrays(ends, values))
+        return pa.chunked_array(encoded, pa.list_(pa.int32()))
 
     def decode(self, ids: Iterable[int], *, skip_special_tokens: bool = False) -> str:
         """The text of `ids`. Bytes that make no whole character become U+FFFD."""
@@ -160,3 +197,23 @@ def _each_a_text(texts: Iterable[str]) -> Iterator[str]:
         if not isinstance(text, str):
             raise BpeSparkError(f"a text is a {type(text).__name__}. Only str can be encoded.")
         yield text
+
+
+def _documents_in(texts: pa.Array | pa.ChunkedArray) -> Iterator[pa.StringArray]:
+    """Checked batches. Small chunks, such as a shuffled data set has, are joined."""
+    if not isinstance(texts, pa.Array | pa.ChunkedArray):
+        raise BpeSparkError(
+            f"the texts are a {type(texts).__name__}. Give encode_arrow one Arrow column, as in "
+            'table["text"], or use encode_batch.'
+        )
+    kind = texts.type.value_type if pa.types.is_dictionary(texts.type) else texts.type
+    if kind not in (pa.string(), pa.large_string(), pa.string_view(), pa.null()):
+        raise BpeSparkError(f"the column holds {texts.type}, not text. Give a column of strings.")
+    chunks, row = [texts], 0
+    if isinstance(texts, pa.ChunkedArray):
+        small = texts.nbytes < BATCH_BYTES and texts.num_chunks > 1
+        chunks = [texts.combine_chunks()] if small else texts.chunks
+    for chunk in chunks:
+        for documents, _ in pieces(chunk, "the column", row, ReadOptions(), Tally()):
+            yield documents
+        row += len(chunk)

@@ -15,7 +15,7 @@ from bpe_spark.tokenizer.encoding.tables import nbytes, read_tables
 from bpe_spark.tokenizer.encoding.word_cache import NO_TOKEN, WordCache
 from bpe_spark.tokenizer.tokenizer_json import is_byte_level, token_ids
 
-USUAL_MEMORY = 64 << 20
+_USUAL_MEMORY = 64 << 20
 _TABLE_COPIES = 2  # A worker holds the tables, and for a while the message that they came in.
 
 
@@ -23,10 +23,11 @@ class Segmenter:
     """The model of `spec`, for words that `split` has given. Raises `UnsupportedModel`.
 
     It pickles as its `tables`, which are plain arrays. Each process adds a cache at the first use,
-    so that both take about `memory` bytes. One segmenter serves one thread at a time.
+    so that both take about `memory` bytes, if that is given. It serves one thread at a time, and
+    so does each `copy` of it.
     """
 
-    def __init__(self, spec: Json, split: SplitSettings, memory: int = USUAL_MEMORY) -> None:
+    def __init__(self, spec: Json, split: SplitSettings, memory: int | None = None) -> None:
         if is_byte_level(spec):
             alphabet = Alphabet.of_bytes(BYTE_CHARACTERS)
         else:
@@ -34,7 +35,9 @@ class Segmenter:
         self.tables = read_tables(spec, alphabet)
         self.dtype = id_dtype(max(token_ids(spec).values()) + 1)
         needed = _TABLE_COPIES * nbytes(self.tables)
-        if needed > max(memory, USUAL_MEMORY):
+        if memory is None:
+            memory = needed + _USUAL_MEMORY
+        if needed > max(memory, _USUAL_MEMORY):
             raise BpeSparkError(
                 f"the tokenizer's tables need {needed >> 20:,} MiB in each process, and there is "
                 f"room for {max(memory, 0) >> 20:,}. Raise --memory by the difference, or more."

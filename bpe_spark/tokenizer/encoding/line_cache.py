@@ -1,0 +1,55 @@
+"""Encode one short text, where each call of a kernel or of numpy costs more than a word does."""
+
+from bisect import bisect_left
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from bpe_spark.bpe.encoding import CUT_OVER, BpeTables
+from bpe_spark.kernels.jit import Array
+from bpe_spark.text.specials import Segments
+from bpe_spark.tokenizer.encoding.tables import Tables
+
+LONGEST_LINE = 4000
+"""Bytes. A longer text is quicker as a batch of one."""
+_MOST_BYTES = 1 << 20  # Of words. As Python objects, they and their ids take about 30 times that.
+
+
+class LineCache:
+    """A dict of each word's ids. Words that it lacks go to `tables`."""
+
+    def __init__(self, tables: Tables, added_ids: list[int]) -> None:
+        self._tables, self._added_ids = tables, added_ids
+        self._known: dict[bytes, list[int]] = {}
+        self._held = 0
+
+    def encode(self, segments: Segments, offsets: Array) -> list[int]:
+        """The ids of one document, given the `offsets` of all its words."""
+        text, bounds = segments.data.tobytes(), offsets.tolist()
+        if isinstance(self._tables, BpeTables) and len(text) > CUT_OVER * len(bounds):
+            del bounds[1:]
+            for block in self._tables.pieces(segments.data, offsets):
+                bounds += block.tolist()[1:]
+        words = [text[start:end] for start, end in pairwise(bounds)]
+        try:
+            ids = list(map(self._known.__getitem__, words))
+        except KeyError:
+            self._learn(words)
+            ids = list(map(self._known.__getitem__, words))
+        if len(segments.followers) > 1:
+            added = zip(segments.offsets[1:-1].tolist(), segments.followers.tolist(), strict=False)
+            for place, follower in reversed(list(added)):
+                ids.insert(bisect_left(bounds, place), [self._added_ids[follower]])
+        return [id_ for each in ids for id_ in each]
+
+    def _learn(self, words: list[bytes]) -> None:
+        if self._held > _MOST_BYTES:
+            self._known, self._held = {}, 0
+        new = [word for word in words if word not in self._known]
+        text = np.frombuffer(bytearray().join(new), np.uint8)
+        bounds = np.array([0, *accumulate(map(len, new))], np.uint32)
+        ids, offsets = self._tables.segment(text, bounds[:-1], bounds[1:])
+        listed = ids.tolist()
+        for word, (start, end) in zip(new, pairwise(offsets.tolist()), strict=True):
+            self._known[word] = listed[start:end]
+        self._held += len(text)
