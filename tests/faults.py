@@ -1,4 +1,4 @@
-"""Faults for Spark's tasks to meet, put in from outside the product. Executors import this too.
+"""Faults for tasks to meet, put in from outside the product. Workers import this too.
 
 As a script, `faults.py MARKS STEP ARGUMENT...` is the command line, with a task of STEP that hangs.
 """
@@ -7,17 +7,22 @@ import os
 import re
 import resource
 import signal
+import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
+import psutil
+
 # With these, the `corpus` fixture takes three rounds, and every sum needs the shuffle in one.
 BUDGET = {"tables": 60_000, "symbols": 3000, "shard": 30_000}
 OPTIONS = {"vocab_size": 500, "partitions": 2}
+FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in OPTIONS.items()]
+SHUFFLED = {"shuffle": 0, "shard_mb": 0.05, "quiet": True}
 # A step is a job's name, and which of its stages.
 STEPS = [
     "counting words 1",
@@ -37,8 +42,6 @@ def kill_worker():
 
 
 def kill_executor():
-    import psutil
-
     next(each for each in psutil.Process().parents() if each.name() == "java").kill()
     kill_worker()
 
@@ -116,6 +119,17 @@ def small_budget():
     return mock.patch.object(Budget, "of", lambda memory: Budget(**BUDGET))
 
 
+def always_workers():
+    """Or the pool would leave such small jobs to the driver."""
+    return mock.patch("bpe_spark.engine.pool.pool.SMALL_JOB", 0)
+
+
+def environment():
+    """For a process that imports this module."""
+    path = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(path)}
+
+
 def tokenizer_files(folder):
     """Everything in an output folder that must not depend on how the run went."""
     paths = (path for path in Path(folder).iterdir() if path.is_file())
@@ -130,10 +144,43 @@ def wait_for(condition, seconds=180):
     return found
 
 
+@contextmanager
+def hanging_command(corpus, output, step, *flags, ready=None):
+    """The real command and its processes, once `ready` or once `step` hangs."""
+    marks = output.with_name("marks")
+    process = subprocess.Popen(
+        [sys.executable, __file__, marks, step, "train", corpus, "-o", output, *FLAGS, *flags],
+        env=environment(),
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=partial(signal.signal, signal.SIGINT, signal.SIG_DFL),
+    )
+    family = [psutil.Process(process.pid)]
+    try:
+        ready = ready or (lambda _: (marks / step).exists())
+        wait_for(lambda: process.poll() is not None or ready(family[0]))
+        assert process.poll() is None, process.stderr.read()
+        family += family[0].children(recursive=True)
+        yield process, family
+    finally:
+        for each in alive(family):
+            each.kill()
+
+
+def alive(processes):
+    def lives(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    return list(filter(lives, processes))
+
+
 if __name__ == "__main__":
     import faults
 
     from bpe_spark.cli import main
 
-    with small_budget(), faults.injected({sys.argv[2]: faults.hang}, sys.argv[1]):
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # As `main` does before any import.
+    with small_budget(), always_workers(), faults.injected({sys.argv[2]: faults.hang}, sys.argv[1]):
         main(sys.argv[3:])

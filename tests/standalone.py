@@ -1,4 +1,4 @@
-"""A real standalone master and two workers on loopback, whose Python lacks bpe-spark."""
+"""Real servers on loopback, whose Python lacks bpe-spark: a standalone cluster, and Connect."""
 
 import os
 import socket
@@ -40,10 +40,9 @@ def _free_port():
         return server.getsockname()[1]
 
 
-@contextmanager
-def standalone(root, cores=1):
+def _bare_environment(root):
     python, spark = bare_python(root / "python"), Path(pyspark.__file__).parent
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("PYTHONPATH")} | {
+    return {k: v for k, v in os.environ.items() if not k.startswith("PYTHONPATH")} | {
         "PATH": os.pathsep.join([str(python.parent), str(spark / "bin"), os.environ["PATH"]]),
         "PYSPARK_PYTHON": str(python),
         "PYSPARK_DRIVER_PYTHON": str(python),
@@ -52,6 +51,43 @@ def standalone(root, cores=1):
         "SPARK_LOCAL_IP": "127.0.0.1",
         "SPARK_SUBMIT_OPTS": _QUICK_JVM,
     }
+
+
+def _kill(daemon):
+    with suppress(psutil.NoSuchProcess):
+        for process in [*psutil.Process(daemon.pid).children(recursive=True), daemon]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+    daemon.wait()
+
+
+@contextmanager
+def connect_server(root, settings):
+    """Yields its URL."""
+    environment, port, log = _bare_environment(root), _free_port(), root / "server.log"
+    settings = settings | {
+        "spark.master": "local[2]",
+        "spark.ui.enabled": "false",
+        "spark.local.dir": root,
+        "spark.connect.grpc.binding.address": "127.0.0.1",
+        "spark.connect.grpc.binding.port": port,
+        "spark.python.worker.faulthandler.enabled": "true",
+    }
+    command = ["spark-submit", "--class", "org.apache.spark.sql.connect.service.SparkConnectServer"]
+    command += [part for name, value in settings.items() for part in ("-c", f"{name}={value}")]
+    with log.open("w") as file:
+        server = subprocess.Popen(command, env=environment, cwd=root, stdout=file, stderr=file)
+    try:
+        wait_for(lambda: server.poll() is not None or "server started" in log.read_text())
+        assert server.poll() is None, log.read_text()
+        yield f"sc://127.0.0.1:{port}"
+    finally:
+        _kill(server)
+
+
+@contextmanager
+def standalone(root, cores=1):
+    environment, spark = _bare_environment(root), Path(pyspark.__file__).parent
     (root / "tmp").mkdir()
     # Not even root can make a folder in such a home.
     homeless = {"HOME": os.devnull, "XDG_CACHE_HOME": "", "TMPDIR": str(root / "tmp")}
@@ -86,8 +122,4 @@ def standalone(root, cores=1):
         yield Standalone(url, root, environment)
     finally:
         for daemon in daemons:
-            with suppress(psutil.NoSuchProcess):
-                for process in [*psutil.Process(daemon.pid).children(recursive=True), daemon]:
-                    with suppress(psutil.NoSuchProcess):
-                        process.kill()
-            daemon.wait()
+            _kill(daemon)

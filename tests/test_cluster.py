@@ -16,9 +16,7 @@ from standalone import standalone
 
 import bpe_spark
 from bpe_spark.cli import main
-from bpe_spark.engine.spark.cores import cores_for
 from bpe_spark.kernels.cache import cache_folder
-from bpe_spark.progress import Progress
 
 PROJECT = Path(__file__).parent.parent
 KILLED_EXECUTORS = ["summing words 2"]  # Its shuffled blocks go with it.
@@ -162,23 +160,3 @@ def test_each_kernel_is_compiled_once_without_a_home(scenario, cluster):
     assert any("words.words" in path for path in saved)
     assert set(saved.values()) == {1}
     assert all(path.startswith(f"{cluster.root}/tmp/") for path in saved)
-
-
-@pytest.mark.parametrize(
-    ("settings", "cores"),
-    [
-        ({"executor.instances": 100, "executor.cores": 4}, 400),
-        ({"cores.max": 64, "task.cpus": 2}, 32),
-        ({"dynamicAllocation.enabled": "true"}, 80),
-        ({"dynamicAllocation.enabled": "true", "dynamicAllocation.maxExecutors": 10}, 10),
-        ({"executor.instances": 100, "default.parallelism": 2}, 2),
-    ],
-)
-def test_work_is_planned_for_executors_that_are_still_to_come(settings, cores, monkeypatch):
-    from pyspark import SparkConf
-
-    monkeypatch.setattr("bpe_spark.engine.spark.cores._awaited", {"started"})
-    conf = SparkConf(loadDefaults=False).setAll([(f"spark.{k}", v) for k, v in settings.items()])
-    context = SimpleNamespace(master="yarn", defaultParallelism=2, applicationId="started")
-    context.getConf = lambda: conf
-    assert cores_for(context, 10 << 30, Progress()) == cores

@@ -5,8 +5,6 @@ import os
 import resource
 import shutil
 import signal
-import subprocess
-import sys
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -16,12 +14,14 @@ from unittest import mock
 import faults
 import psutil
 import pytest
-from faults import OPTIONS, injected, tokenizer_files, wait_for
+from faults import OPTIONS, alive, hanging_command, injected, tokenizer_files, wait_for
 
 import bpe_spark
 from bpe_spark import BpeSparkError
 from bpe_spark.progress import Progress
 from bpe_spark.storage.files import Storage
+
+LOCAL = "--master=local[2]"
 
 
 class Undisturbed(NamedTuple):
@@ -246,43 +246,8 @@ def test_progress_in_a_log_has_a_rate_and_the_time_left(capsys):
     ]
 
 
-@contextmanager
-def hanging_command(corpus, output, step, ready=None):
-    """The real command in local mode and its processes, once `ready` or once `step` hangs."""
-    marks = output.with_name("marks")
-    options = [f"--{name.replace('_', '-')}={value}" for name, value in OPTIONS.items()]
-    options.append("--master=local[2]")
-    path = os.pathsep.join([str(Path(faults.__file__).parent), os.environ.get("PYTHONPATH", "")])
-    process = subprocess.Popen(
-        [sys.executable, faults.__file__, marks, step, "train", corpus, "-o", output, *options],
-        env=os.environ | {"PYTHONPATH": path},
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-        preexec_fn=partial(signal.signal, signal.SIGINT, signal.SIG_DFL),
-    )
-    family = [psutil.Process(process.pid)]
-    try:
-        ready = ready or (lambda _: (marks / step).exists())
-        wait_for(lambda: process.poll() is not None or ready(family[0]))
-        assert process.poll() is None, process.stderr.read()
-        family += family[0].children(recursive=True)
-        yield process, family
-    finally:
-        for each in alive(family):
-            each.kill()
-
-
-def alive(processes):
-    def lives(process):
-        with suppress(psutil.NoSuchProcess):
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-
-    return list(filter(lives, processes))
-
-
 def test_ctrl_c_leaves_no_process_and_a_second_run_is_refused(run, corpus, midway, undisturbed):
-    with hanging_command(corpus, midway, "counting pairs 1") as (process, family):
+    with hanging_command(corpus, midway, "counting pairs 1", LOCAL) as (process, family):
         with pytest.raises(BpeSparkError, match="another run is working in"):
             run()
         os.killpg(process.pid, signal.SIGINT)
@@ -303,7 +268,10 @@ def test_ctrl_c_while_the_jvm_starts(corpus, output):
                 child.name() == "java" and "-cp" in child.cmdline() for child in driver.children()
             )
 
-    with hanging_command(corpus, output, "counting words 1", has_jvm) as (process, family):
+    with hanging_command(corpus, output, "counting words 1", LOCAL, ready=has_jvm) as (
+        process,
+        family,
+    ):
         os.killpg(process.pid, signal.SIGINT)
         assert process.wait(60) == 130
         wait_for(lambda: not alive(family), 5)
@@ -311,7 +279,10 @@ def test_ctrl_c_while_the_jvm_starts(corpus, output):
 
 
 def test_kill_9_and_the_same_command(run, corpus, output, undisturbed, tmp_path):
-    with hanging_command(corpus, output, "round 2: counting fragments 1") as (process, family):
+    with hanging_command(corpus, output, "round 2: counting fragments 1", LOCAL) as (
+        process,
+        family,
+    ):
         process.kill()
         wait_for(lambda: not alive(family), 60)
     with injected({}, tmp_path / "marks") as jobs:
@@ -321,7 +292,7 @@ def test_kill_9_and_the_same_command(run, corpus, output, undisturbed, tmp_path)
 
 
 def test_a_killed_jvm_is_one_line(corpus, midway):
-    with hanging_command(corpus, midway, "counting pairs 1") as (process, family):
+    with hanging_command(corpus, midway, "counting pairs 1", LOCAL) as (process, family):
         next(each for each in family if each.name() == "java").kill()
         assert process.wait(60) == 1
         wait_for(lambda: not alive(family), 60)

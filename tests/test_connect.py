@@ -1,0 +1,124 @@
+"""Every command against a real Spark Connect server, which lacks the package, from no JVM."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import engine_checks
+import faults
+import pytest
+from faults import FLAGS, OPTIONS, SHUFFLED, tokenizer_files
+from s3_server import serving
+from standalone import connect_server
+
+import bpe_spark
+
+PROJECT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="module")
+def s3(corpus):
+    with serving() as server:
+        server.put("data/corpus.txt", corpus.read_bytes())
+        yield server
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory, s3):
+    settings = {f"spark.hadoop.{name}": value for name, value in s3.settings.items()}
+    with connect_server(tmp_path_factory.mktemp("server"), settings) as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("client")
+
+
+def client(folder, *arguments, **variables):
+    environment = faults.environment() | {"JAVA_HOME": os.devnull, "PATH": ""} | variables
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, text=True, timeout=400
+    )
+
+
+@pytest.fixture(scope="module")
+def report(url, s3, corpus, folder):
+    shutil.copytree(PROJECT / "bpe_spark", folder / "bpe_spark")
+    zipping = re.search(r"python (-m zipfile .*)", (PROJECT / "docs/cluster.md").read_text())[1]
+    client(folder, *zipping.split())
+    # If the server's settings were passed over, requests would still go only to our S3 server.
+    fallback = {"AWS_ENDPOINT_URL": s3.settings["fs.s3a.endpoint"], "AWS_REGION": "us-east-1"}
+    done = client(
+        folder, PROJECT / "tests/connect_client.py", url, corpus, "s3a://data", **fallback
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads((folder / "report.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def expected(corpus, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("expected")
+    bpe_spark.train(corpus, output=folder, quiet=True, **OPTIONS)
+    return folder
+
+
+@pytest.mark.parametrize(
+    "name", [*(check.__name__ for check in engine_checks.CHECKS), "before 4.1", "estimate"]
+)
+def test_promise(report, name):
+    assert report[name] == "done"
+
+
+@pytest.mark.parametrize("name", ["files", "frame"])
+def test_train(report, folder, expected, name):
+    assert report[name] == "done"
+    assert tokenizer_files(folder / name) == tokenizer_files(expected)
+
+
+def test_s3_keys_come_from_the_servers_settings(report, s3, expected):
+    assert report["s3"] == "done"
+    assert s3.files("data/connect").items() >= tokenizer_files(expected).items()
+
+
+def test_count(report, folder, expected, tmp_path):
+    assert report["count"] == "done"
+    bpe_spark.train(counts=folder / "counts", output=tmp_path, quiet=True, **OPTIONS)
+    assert tokenizer_files(tmp_path) == tokenizer_files(expected)
+
+
+def test_encode(report, folder, corpus, expected, tmp_path):
+    assert report["encode"] == "done"
+    bpe_spark.encode(corpus, tokenizer=expected, output=tmp_path, **SHUFFLED)
+    here, there = (
+        [path.read_bytes() for path in sorted(place.glob("part-*"))]
+        for place in (tmp_path, folder / "shards")
+    )
+    assert here == there and len(here) > 2
+    library = bpe_spark.Tokenizer.load(expected).to_tokenizers()
+    assert report["ids"] and report["ids"] == {
+        text: library.encode(text).ids for text in report["ids"]
+    }
+
+
+def test_evaluate(report, folder, corpus, tmp_path):
+    assert report["evaluate"] == "done"
+    bpe_spark.evaluate(corpus, tokenizers=folder / "files", output=tmp_path, quiet=True)
+
+
+def test_the_session_is_left_as_it_was_and_a_missing_package_is_one_line(report):
+    assert report["tags"] == []
+    assert report["unshipped"].startswith("the executors cannot import bpe_spark.")
+
+
+def test_master_ships_the_package_and_keeps_its_token_to_itself(url, corpus, expected, tmp_path):
+    master = f"--master={url}/;user_id=a-secret"
+    done = client(tmp_path, "-m", "bpe_spark", "train", corpus, "-o", ".", "-q", master, *FLAGS)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert tokenizer_files(tmp_path) == tokenizer_files(expected)
+    assert "a-secret" not in (tmp_path / "run.json").read_text()
