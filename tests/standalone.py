@@ -35,7 +35,7 @@ def bare_python(folder):
     return folder / "bin/python"
 
 
-def _free_port():
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
 
@@ -62,9 +62,9 @@ def _kill(daemon):
 
 
 @contextmanager
-def connect_server(root, settings):
+def connect_server(root, settings, variables):
     """Yields its URL."""
-    environment, port, log = _bare_environment(root), _free_port(), root / "server.log"
+    environment, port, log = _bare_environment(root) | variables, free_port(), root / "log"
     settings = settings | {
         "spark.master": "local[2]",
         "spark.ui.enabled": "false",
@@ -92,7 +92,7 @@ def standalone(root, cores=1):
     # Not even root can make a folder in such a home.
     homeless = {"HOME": os.devnull, "XDG_CACHE_HOME": "", "TMPDIR": str(root / "tmp")}
     noting = {"JAVA_TOOL_OPTIONS": _QUICK_JVM, "NUMBA_DEBUG_CACHE": "1"}
-    port, log, daemons = _free_port(), root / "daemons.log", []
+    port, log, daemons = free_port(), root / "daemons.log", []
     url = f"spark://127.0.0.1:{port}"
 
     def start(kind, host, *arguments):

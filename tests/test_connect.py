@@ -12,12 +12,13 @@ import engine_checks
 import faults
 import pytest
 from faults import FLAGS, OPTIONS, SHUFFLED, tokenizer_files
-from s3_server import serving
-from standalone import connect_server
+from s3_server import ACCESS_KEY, SECRET_KEY, serving
+from standalone import connect_server, free_port
 
 import bpe_spark
 
 PROJECT = Path(__file__).parent.parent
+KEYS = {"AWS_ACCESS_KEY_ID": ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": SECRET_KEY}
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,7 @@ def s3(corpus):
 @pytest.fixture(scope="module")
 def url(tmp_path_factory, s3):
     settings = {f"spark.hadoop.{name}": value for name, value in s3.settings.items()}
-    with connect_server(tmp_path_factory.mktemp("server"), settings) as url:
+    with connect_server(tmp_path_factory.mktemp("server"), settings, KEYS) as url:
         yield url
 
 
@@ -52,11 +53,9 @@ def report(url, s3, corpus, folder):
     shutil.copytree(PROJECT / "bpe_spark", folder / "bpe_spark")
     zipping = re.search(r"python (-m zipfile .*)", (PROJECT / "docs/cluster.md").read_text())[1]
     client(folder, *zipping.split())
-    # If the server's settings were passed over, requests would still go only to our S3 server.
-    fallback = {"AWS_ENDPOINT_URL": s3.settings["fs.s3a.endpoint"], "AWS_REGION": "us-east-1"}
-    done = client(
-        folder, PROJECT / "tests/connect_client.py", url, corpus, "s3a://data", **fallback
-    )
+    # If the server's endpoint were passed over, requests would go to a closed port.
+    aws = KEYS | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}", "AWS_REGION": "us-east-1"}
+    done = client(folder, PROJECT / "tests/connect_client.py", url, corpus, "s3a://data", **aws)
     assert done.returncode == 0, done.stderr
     return json.loads((folder / "report.json").read_text())
 
@@ -81,7 +80,7 @@ def test_train(report, folder, expected, name):
     assert tokenizer_files(folder / name) == tokenizer_files(expected)
 
 
-def test_s3_keys_come_from_the_servers_settings(report, s3, expected):
+def test_s3_with_the_servers_endpoint_and_each_machines_keys(report, s3, expected):
     assert report["s3"] == "done"
     assert s3.files("data/connect").items() >= tokenizer_files(expected).items()
 
@@ -109,11 +108,23 @@ def test_encode(report, folder, corpus, expected, tmp_path):
 def test_evaluate(report, folder, corpus, tmp_path):
     assert report["evaluate"] == "done"
     bpe_spark.evaluate(corpus, tokenizers=folder / "files", output=tmp_path, quiet=True)
+    here, there = (
+        json.loads((place / "evaluation.json").read_text())["results"]
+        for place in (tmp_path, folder / "evaluation")
+    )
+    assert here and here == there
 
 
 def test_the_session_is_left_as_it_was_and_a_missing_package_is_one_line(report):
     assert report["tags"] == []
     assert report["unshipped"].startswith("the executors cannot import bpe_spark.")
+
+
+def test_a_server_that_is_not_there_is_one_line(corpus, tmp_path):
+    master = f"sc://127.0.0.1:{free_port()}"
+    done = client(tmp_path, "-m", "bpe_spark", "train", corpus, "-o", ".", "-q", "--master", master)
+    (line,) = done.stderr.splitlines()
+    assert line.startswith(f"error: cannot use {master}: ") and "refused" in line
 
 
 def test_master_ships_the_package_and_keeps_its_token_to_itself(url, corpus, expected, tmp_path):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from bpe_spark.engine.budget import Budget
 from bpe_spark.engine.interface import Blocks, Engine, Job
-from bpe_spark.engine.task import Step, Task
+from bpe_spark.engine.task import Step, Task, read_beacons
 from bpe_spark.progress import Progress
 from bpe_spark.storage.shards import Shard
 from bpe_spark.storage.workspace import Workspace
@@ -23,7 +23,7 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _MOST_TASK_BYTES = 3 << 30
 _LEAST_TASK_BYTES = 1 << 20
-_BESIDE_TABLES = 370 << 20  # A process's imports, and what it is reading and writing.
+_WATCH_SECONDS = 0.25
 
 
 class Cluster(NamedTuple):
@@ -35,15 +35,11 @@ class Cluster(NamedTuple):
     progress: Progress
     partitions: int | None = None
 
-    @property
-    def _memory(self) -> int:
-        return self.budget.tables + _BESIDE_TABLES
-
     def local_task(self) -> Task:
         return Task(self.workspace, self.budget)
 
     def cores(self, nbytes: int) -> int:
-        return self.engine.cores(nbytes, self._memory, self.progress)
+        return self.engine.cores(nbytes, self.budget.memory, self.progress)
 
     def task_count(self, nbytes: int) -> int:
         """Few, large tasks, in whole waves: each builds tables that the next would build again."""
@@ -119,7 +115,7 @@ class Cluster(NamedTuple):
 
         finished = threading.Event()
         with (
-            self.engine.running(Job(name, total, self._memory)),
+            self.engine.running(Job(name, total, self.budget.memory)),
             self.progress.stage(name, total, unit) as show,
         ):
             watcher = threading.Thread(target=self._watch, args=(beacons, show, finished))
@@ -133,17 +129,17 @@ class Cluster(NamedTuple):
                     self.workspace.storage.delete_folder(self.workspace.beacons)
 
     def _watch(self, beacons: str, show: Callable[[float], None], done: threading.Event) -> None:
-        pause = 0.25
+        pause, compiled = _WATCH_SECONDS, 0
         while not self.progress.quiet and not done.wait(pause):
             started = time.monotonic()
-            furthest: dict[str, int] = {}
             with suppress(OSError):
-                for name in self.workspace.storage.listing(beacons):
-                    task, _, work = name.partition(".")
-                    if work.isdigit():
-                        furthest[task] = max(int(work), furthest.get(task, 0))
-                show(sum(furthest.values()))
-            pause = max(0.25, 20 * (time.monotonic() - started))
+                work, kernels = read_beacons(self.workspace.storage.listing(beacons))
+                if kernels > compiled:
+                    compiled = kernels
+                    self.progress.note_compiling()
+                show(work)
+            # On an object store with many tasks, a listing is slow and so should be rare.
+            pause = max(_WATCH_SECONDS, 20 * (time.monotonic() - started))
 
 
 def _yielding(

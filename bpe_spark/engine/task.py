@@ -9,9 +9,12 @@ from typing import Any
 from bpe_spark.engine.budget import Budget, give_back
 from bpe_spark.engine.failures import CarriedError, unexpected
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.kernels.cache import when_compiling
 from bpe_spark.kernels.words import Words, batched
 from bpe_spark.storage.shards import Shard, read_each, write_words
 from bpe_spark.storage.workspace import Workspace
+
+_COMPILING = "compiling"
 
 
 class Task:
@@ -19,7 +22,7 @@ class Task:
 
     def __init__(self, workspace: Workspace, budget: Budget, beacon: str | None = None) -> None:
         self.workspace, self.storage, self.budget = workspace, workspace.storage, budget
-        self._beacon, self._done = beacon, 0
+        self._beacon, self._done, self._compiled = beacon, 0, 0
         self._started = self._reported = time.monotonic()
 
     def advance(self, work: int) -> None:
@@ -35,9 +38,16 @@ class Task:
 
     def report(self) -> None:
         self._reported = time.monotonic()
+        self._leave_beacon(str(self._done))
+
+    def report_compiling(self) -> None:
+        self._compiled += 1
+        self._leave_beacon(f"{_COMPILING}{self._compiled}")
+
+    def _leave_beacon(self, news: str) -> None:
         if self._beacon:
             with suppress(OSError):
-                self.storage.write(f"{self._beacon}.{self._done}", b"")
+                self.storage.write(f"{self._beacon}.{news}", b"")
 
     def read(self, shards: Iterable[Shard]) -> Iterator[Words]:
         """The words of each shard. Progress is counted in symbols."""
@@ -52,6 +62,17 @@ class Task:
             write_words(self.storage, self.workspace.new_location(*name), batch)
             for batch in batched(pieces, self.budget.shard)
         ]
+
+
+def read_beacons(names: Iterable[str]) -> tuple[int, int]:
+    """The work that a job's tasks have done, and how many kernels they have begun to compile."""
+    furthest: dict[str, int] = {}
+    kernels = 0
+    for task, _, news in (name.partition(".") for name in names):
+        kernels += news.startswith(_COMPILING)
+        if news.isdigit():
+            furthest[task] = max(int(news), furthest.get(task, 0))
+    return sum(furthest.values()), kernels
 
 
 @dataclass(frozen=True)
@@ -74,7 +95,8 @@ class Step:
                     f"the executors do not see the driver's {self.workspace.folder}. Put --output "
                     "on storage that every machine shares: NFS, HDFS or an object store."
                 )
-            yield from self.function(task, given)
+            with when_compiling(task.report_compiling):
+                yield from self.function(task, given)
             task.report()
             give_back()
         except Exception as error:

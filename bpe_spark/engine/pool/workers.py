@@ -4,20 +4,38 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
+import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import loky.backend
-import psutil
 
 from bpe_spark.engine.pool import worker
+
+# Arrow's allocator has a thread from its import on, and makes its locks safe across a fork.
+_HARMLESS_THREAD = "jemalloc_bg_thd"
+_ENDING_SECONDS = 0.02
 
 
 def can_fork() -> bool:
     """A fork is safe only where no other thread, even a library's, might hold a lock."""
-    return sys.platform == "linux" and psutil.Process().num_threads() == 1
+    if sys.platform != "linux" or threading.active_count() > 1:
+        return False
+    if not _is_alone():
+        time.sleep(_ENDING_SECONDS)  # The system still lists a thread just after it is joined.
+    return _is_alone()
+
+
+def _is_alone() -> bool:
+    try:
+        names = [path.read_text().strip() for path in Path("/proc/self/task").glob("*/comm")]
+    except OSError:
+        return False
+    return len(names) - names.count(_HARMLESS_THREAD) == 1
 
 
 class _RecordingContext:
@@ -48,7 +66,10 @@ class Workers:
         )
         self._processes = context.processes
         self.executor = ProcessPoolExecutor(count, context, worker.prepare, (os.getpid(), folder))
-        self.executor.submit(int)  # The first call forks, which must come before any new thread.
+        with warnings.catch_warnings():
+            # Python 3.12 counts the harmless thread.
+            warnings.filterwarnings("ignore", ".* is multi-threaded", DeprecationWarning)
+            self.executor.submit(int)  # This forks, which must come before any new thread.
 
     def kill(self) -> None:
         """They hold nothing that needs saving, and may be in the middle of a long task."""

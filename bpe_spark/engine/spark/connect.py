@@ -1,6 +1,7 @@
 """Tasks on Spark Connect, which has DataFrames only: no RDDs, broadcasts or SparkContext."""
 
 import pickle
+import re
 import tempfile
 import time
 import uuid
@@ -17,7 +18,6 @@ from typing import Any
 
 import pyarrow as pa
 from pyspark.errors import PySparkException
-from pyspark.sql import SparkSession
 
 from bpe_spark.engine.interface import Engine, Job, TaskFunction
 from bpe_spark.engine.spark.blocks import Joined, Sliced
@@ -42,7 +42,7 @@ class Connect(Engine):
             raise BpeSparkError("there is a Spark Connect session already, so leave --master out.")
         self._given, self._url, self._exit = spark, url or "", ExitStack()
         # What follows the address may hold a token.
-        self.master = self._url.partition("/;")[0] or "Spark Connect"
+        self.master = self._url.partition(";")[0].rstrip("/") or "Spark Connect"
 
     def close(self) -> None:
         self._exit.close()
@@ -52,6 +52,7 @@ class Connect(Engine):
         return int(self._settings.get("spark.task.cpus", "1"))
 
     def storage(self, *locations: Any) -> Storage:
+        """The server shows no keys to a client, so each machine finds its own."""
         prefixes = tuple(settings_prefixes(*locations))
         # A session's own `fs.*` come last, and so override the server's `spark.hadoop.fs.*`.
         entries = sorted(self._settings.items() if prefixes else (), reverse=True)
@@ -112,10 +113,10 @@ class Connect(Engine):
 
     @cached_property
     def _settings(self) -> dict[str, str]:
-        """Those that the server shows. Before Spark 4, a client cannot list them."""
+        """Those that the server shows."""
         spark = self._spark
-        with suppress(PySparkException):
-            return dict(getattr(spark.conf, "getAll", {}))
+        with suppress(PySparkException):  # A platform may refuse to list them.
+            return dict(getattr(spark.conf, "getAll", {}))  # Spark 3.5 has no such list.
         return {}
 
     @cached_property
@@ -123,20 +124,38 @@ class Connect(Engine):
         if self._given is not None:
             return self._given
         started = time.monotonic()
-        try:
-            spark = SparkSession.builder.remote(self._url).create()
-            self._exit.callback(spark.stop)
-            with tempfile.TemporaryDirectory() as folder:
-                spark.addArtifacts(str(_zipped_package(Path(folder))), pyfile=True)
-        except ImportError as error:
-            raise BpeSparkError(
-                f"Spark Connect lacks a library: {first_line(error).rstrip('.')}. "
-                "Install bpe-spark with its `connect` extra."
-            ) from None
-        except Exception as error:
-            raise BpeSparkError(f"cannot use {self.master}: {first_line(error)}") from None
+        spark = _new_session(self._url, self.master)
+        self._exit.callback(spark.stop)
+        with tempfile.TemporaryDirectory() as folder:
+            spark.addArtifacts(str(_zipped_package(Path(folder))), pyfile=True)
         self.start_seconds = time.monotonic() - started
         return spark
+
+
+def _new_session(url: str, name: str | None) -> Any:
+    try:
+        # The general builder would switch this whole process over to Connect for good.
+        from pyspark.sql.connect.session import SparkSession
+    except ImportError as error:
+        raise BpeSparkError(
+            f"Spark Connect lacks a library: {first_line(error).rstrip('.')}. "
+            "Install bpe-spark with its `connect` extra."
+        ) from None
+    with ExitStack() as on_failure:
+        try:
+            spark = SparkSession.builder.remote(url).create()
+            on_failure.callback(spark.stop)
+            # The client would go on trying a wrong address for ten minutes, in silence.
+            retries = spark.client.get_retry_policies()
+            spark.client.set_retry_policies([])
+            spark.conf.get("spark.master", None)
+        except PySparkException as error:
+            details = re.search(r'details = "(.*)"', str(error))
+            cause = (details[1] if details else first_line(error)).rstrip(".")
+            raise BpeSparkError(f"cannot use {name}: {cause}. Check --master.") from None
+        on_failure.pop_all()
+    spark.client.set_retry_policies(retries)
+    return spark
 
 
 def _zipped_package(folder: Path) -> Path:
