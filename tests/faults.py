@@ -22,6 +22,7 @@ import psutil
 BUDGET = {"tables": 60_000, "symbols": 3000, "shard": 30_000}
 OPTIONS = {"vocab_size": 500, "partitions": 2}
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in OPTIONS.items()]
+RECORDS = ("run.json", ".bpe-spark-files.json")
 SHUFFLED = {"shuffle": 0, "shard_mb": 0.05, "quiet": True}
 # A step is a job's name, and which of its stages.
 STEPS = [
@@ -55,7 +56,7 @@ def fail():
 
 
 def limit_files(size):
-    """For good: Spark does not reuse a worker whose task has failed."""
+    """For good: no engine reuses a worker whose task has failed."""
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 
@@ -119,6 +120,11 @@ def small_budget():
     return mock.patch.object(Budget, "of", lambda memory: Budget(**BUDGET))
 
 
+def no_session():
+    """A run that is given no session takes the pool, even if another test has started Spark."""
+    return mock.patch("bpe_spark.engine.spark.choice.spark_engine", return_value=None)
+
+
 def always_workers():
     """Or the pool would leave such small jobs to the driver."""
     return mock.patch("bpe_spark.engine.pool.pool.SMALL_JOB", 0)
@@ -133,7 +139,7 @@ def environment():
 def tokenizer_files(folder):
     """Everything in an output folder that must not depend on how the run went."""
     paths = (path for path in Path(folder).iterdir() if path.is_file())
-    return {path.name: path.read_bytes() for path in paths if path.name != "run.json"}
+    return {path.name: path.read_bytes() for path in paths if path.name not in RECORDS}
 
 
 def wait_for(condition, seconds=180):

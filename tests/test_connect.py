@@ -109,7 +109,7 @@ def test_evaluate(report, folder, corpus, tmp_path):
     assert report["evaluate"] == "done"
     bpe_spark.evaluate(corpus, tokenizers=folder / "files", output=tmp_path, quiet=True)
     here, there = (
-        json.loads((place / "evaluation.json").read_text())["results"]
+        json.loads((place / "evaluation.json").read_text())["sources"]
         for place in (tmp_path, folder / "evaluation")
     )
     assert here and here == there

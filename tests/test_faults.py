@@ -22,6 +22,7 @@ from bpe_spark.progress import Progress
 from bpe_spark.storage.files import Storage
 
 LOCAL = "--master=local[2]"
+KEEPING = OPTIONS | {"keep_checkpoints": True}
 
 
 class Undisturbed(NamedTuple):
@@ -32,8 +33,7 @@ class Undisturbed(NamedTuple):
 
 
 @pytest.fixture(scope="module")
-def undisturbed(spark, corpus, tmp_path_factory):
-    spark.sparkContext.addPyFile(faults.__file__)
+def undisturbed(corpus, tmp_path_factory):
     root, states = tmp_path_factory.mktemp("undisturbed"), []
 
     def copying(method, storage, location, *content):
@@ -47,12 +47,13 @@ def undisturbed(spark, corpus, tmp_path_factory):
 
     write, delete = Storage.write, Storage.delete
     with (
+        faults.no_session(),
         faults.small_budget(),
         injected({}, root / "marks") as jobs,
         mock.patch.object(Storage, "write", lambda *given: copying(write, *given)),
         mock.patch.object(Storage, "delete", lambda *given: copying(delete, *given)),
     ):
-        bpe_spark.train(corpus, output=root / "out", spark=spark, quiet=True, **OPTIONS)
+        bpe_spark.train(corpus, output=root / "out", quiet=True, **KEEPING)
     return Undisturbed(tokenizer_files(root / "out"), jobs, states)
 
 
@@ -66,8 +67,11 @@ def run(train, corpus, output, undisturbed):
     """The undisturbed run's command. With `roomy`, it ends in at most one more round."""
 
     def run(inputs=corpus, *, roomy=False, **options):
-        with nullcontext() if roomy else faults.small_budget():
-            train(inputs, **OPTIONS | {"output": output} | options)
+        with (
+            nullcontext() if roomy else faults.small_budget(),
+            nullcontext() if "spark" in options else faults.no_session(),
+        ):
+            train(inputs, **KEEPING | {"output": output} | options)
 
     return run
 
@@ -86,7 +90,7 @@ def assert_finished(folder, undisturbed):
     assert json.loads((folder / "run.json").read_text())["finished"]
     named = {file["location"] for stage in stages(folder).values() for file in stage["files"]}
     there = {path.name for path in (folder / "checkpoints").iterdir()}
-    assert there == named | {"bpe-spark.json", "bpe-spark.lock"}
+    assert there == named | {"bpe-spark.json"}
 
 
 @pytest.fixture
@@ -120,11 +124,12 @@ def test_a_driver_killed_at_any_commit_keeps_what_it_had_finished(run, undisturb
 
 
 def test_without_retries_a_killed_worker_stops_the_run_which_resumes(
-    run, output, undisturbed, midway, tmp_path
+    run, spark, output, undisturbed, midway, tmp_path
 ):
+    spark.sparkContext.addPyFile(faults.__file__)
     with injected({"ranking pairs 2": faults.kill_worker}, tmp_path / "marks"):
         with pytest.raises(BpeSparkError, match=r"^round 2: ranking pairs failed: a Python worker"):
-            run()
+            run(spark=spark)
         assert not list(output.glob("checkpoints/.*.draft"))
         run(roomy=True)
     assert_finished(output, undisturbed)
@@ -204,7 +209,7 @@ def test_a_disk_that_fills_under_the_driver(run, midway, undisturbed, name):
 def test_a_disk_that_fills_under_a_task(run, output, undisturbed, tmp_path):
     plan = {"counting words 1": faults.Before(partial(faults.limit_files, 100))}
     full = pytest.raises(BpeSparkError, match=r"^cannot write .*/words-.*too large. Make room")
-    with injected(plan, tmp_path / "marks"), full:
+    with faults.always_workers(), injected(plan, tmp_path / "marks"), full:
         run(roomy=True)
     run(roomy=True)
     assert_finished(output, undisturbed)

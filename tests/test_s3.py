@@ -1,11 +1,12 @@
 """Input, output and checkpoints on an S3 server, found through Spark's settings."""
 
 import json
+from functools import partial
 from unittest import mock
 
 import faults
 import pytest
-from faults import OPTIONS, injected, tokenizer_files
+from faults import OPTIONS, RECORDS, injected, tokenizer_files
 from s3_server import ACCESS_KEY, SECRET_KEY, serving
 
 import bpe_spark
@@ -29,6 +30,11 @@ def s3(spark, corpus):
             hadoop.unset(name) if value is None else hadoop.set(name, value)
 
 
+@pytest.fixture
+def train(train, spark):
+    return partial(train, spark=spark)
+
+
 @pytest.fixture(scope="module")
 def expected(spark, corpus, tmp_path_factory):
     folder = tmp_path_factory.mktemp("expected")
@@ -37,12 +43,18 @@ def expected(spark, corpus, tmp_path_factory):
 
 
 def results(s3, folder):
-    return {name: content for name, content in s3.files(folder).items() if name != "run.json"}
+    return {name: content for name, content in s3.files(folder).items() if name not in RECORDS}
 
 
 def test_a_run_on_s3_resumes_renames_nothing_and_leaks_no_key(s3, train, expected, tmp_path, capfd):
     def run():
-        train("s3a://data/corpus", output="s3a://data/out", **OPTIONS, quiet=False)
+        train(
+            "s3a://data/corpus",
+            output="s3a://data/out",
+            **OPTIONS,
+            quiet=False,
+            keep_checkpoints=True,
+        )
 
     plan = {"round 2: counting fragments 1": faults.fail}
     with faults.small_budget(), injected(plan, tmp_path), pytest.raises(BpeSparkError) as error:
@@ -55,7 +67,7 @@ def test_a_run_on_s3_resumes_renames_nothing_and_leaks_no_key(s3, train, expecte
     stored = s3.files("data/out", recursive=True)
     stages = json.loads(stored["checkpoints/bpe-spark.json"])["stages"].values()
     named = {f"checkpoints/{file['location']}" for stage in stages for file in stage["files"]}
-    assert stored.keys() - expected.keys() - named == {"run.json", "checkpoints/bpe-spark.json"}
+    assert stored.keys() - expected.keys() - named == {*RECORDS, "checkpoints/bpe-spark.json"}
     everything = b"".join(stored.values()) + f"{error.value}{capfd.readouterr()}".encode()
     assert ACCESS_KEY.encode() not in everything and SECRET_KEY.encode() not in everything
 

@@ -8,8 +8,9 @@ from unittest import mock
 import pytest
 from pyarrow import fs
 
-from bpe_spark import BpeSparkError, stores
+from bpe_spark import BpeSparkError
 from bpe_spark.errors import DamagedFileError
+from bpe_spark.storage import stores
 from bpe_spark.storage.files import Storage, absolute
 from bpe_spark.storage.records import RecordFormat
 from bpe_spark.storage.stores import azure_options, s3_options, settings_prefixes
