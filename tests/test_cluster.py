@@ -145,8 +145,8 @@ def test_s3_keys_reach_the_executors_and_no_log(scenario, cluster, expected):
 
 
 def test_the_ui_names_the_stages(scenario):
-    names = {stage["name"].rpartition(": ")[2] for stage in scenario.stages}
-    assert names == {step[:-2] for step in faults.STEPS}
+    names = {stage["description"].rpartition(": ")[2] for stage in scenario.stages}
+    assert names == {"waiting for executors", *(step[:-2] for step in faults.STEPS)}
 
 
 def test_the_callers_session_is_left_as_it_was(scenario):
@@ -157,6 +157,6 @@ def test_the_callers_session_is_left_as_it_was(scenario):
 def test_each_kernel_is_compiled_once_without_a_home(scenario, cluster):
     logs = "".join(path.read_text() for path in cluster.root.glob("worker-*/*/*/std*"))
     saved = Counter(re.findall(r"\[cache\] data saved to '(.*?)'", logs))
-    assert any("words.words" in path for path in saved)
+    assert any("kernels.words" in path for path in saved)
     assert set(saved.values()) == {1}
     assert all(path.startswith(f"{cluster.root}/tmp/") for path in saved)
