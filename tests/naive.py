@@ -75,3 +75,43 @@ def as_counter(pieces):
         for (start, end), count in zip(pairwise(words.offsets), words.counts, strict=True):
             counts[tuple(words.symbols[start:end].tolist())] += int(count)
     return counts
+
+
+def parity_bpe(languages, spellings, wanted, parallel=None, ratios=None, plain=0, **limits):
+    """Parity-aware BPE on a dict of id tuples for each language, by the window variant."""
+
+    def tokens(words):
+        return sum(len(word) * count for word, count in words.items())
+
+    def best(words):
+        return bpe(words, list(spellings), 1, **limits)
+
+    def cost(at):
+        return tokens(parallel[at]) if parallel else tokens(languages[at]) / first[at] * ratios[at]
+
+    def all_merged(tables, pair):
+        token = len(spellings)
+        return [{merged(w, pair, token): count for w, count in words.items()} for words in tables]
+
+    first, pairs, turns = list(map(tokens, languages)), [], []
+    while len(pairs) < wanted:
+        if len(pairs) < plain:
+            found = best(sum(map(Counter, languages), Counter()))
+        else:
+            recent = Counter(turns[-100:])
+            order = sorted(
+                range(len(languages)), key=lambda at: (recent[at] * len(first) > 200, -cost(at))
+            )
+            at, found = next(((at, got) for at in order if (got := best(languages[at]))), (0, []))
+            turns.append(at)
+        if not found:
+            break
+        pairs += found
+        languages, parallel = all_merged(languages, *found), all_merged(parallel or [], *found)
+        spellings.append(spellings[found[0][0]] + spellings[found[0][1]])
+    return pairs
+
+
+def byte_words(documents, pattern):
+    counts = Counter(word for text in documents for word in split(pattern, text))
+    return {tuple(map(ALPHABET.index, word.encode())): count for word, count in counts.items()}

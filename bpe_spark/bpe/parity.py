@@ -80,7 +80,7 @@ def tagged(words: Words, group: int, groups: int) -> Words:
     symbols, offsets, counts = words.part(0, words.rows)
     symbols = symbols.astype(np.promote_types(symbols.dtype, id_type(groups)), copy=False)
     longer = offsets + np.arange(len(offsets), dtype=np.uint32)
-    return Words(np.insert(symbols, offsets[1:], group), longer, counts)
+    return Words(np.insert(symbols, offsets[1:].astype(int), group), longer, counts)
 
 
 def tags_of(words: Words, groups: int) -> Array:

@@ -129,7 +129,10 @@ def count_sources(
         shards = [shard for counted, _ in results for shard in counted.shards]
         groups.append(source.stored.shards if source.stored else shards)
         digest = f"{sum(counted.digest for counted, _ in results) % 2**64:016x}"
-        facts.append({"name": source.name, **asdict(tally), "digest": digest})
+        added = sum(counted.added_tokens for counted, _ in results)
+        facts.append(
+            {"name": source.name, **asdict(tally), "digest": digest, "added_tokens": added}
+        )
         for counted, _ in results:
             distinct[-1].add_hashes(counted.smallest_hashes)
         if apart:
@@ -183,6 +186,8 @@ class _Counted(NamedTuple):
     smallest_hashes: Array
     digest: int
     """The sum of the hashes of the rows, which no order or partitioning changes."""
+    added_tokens: int
+    """How many were cut out of the text."""
 
 
 def _count(
@@ -195,10 +200,10 @@ def _count(
 ) -> _Counted:
     splitter, distinct = splitters[share.source], DistinctCounter()
     table = Table(np.uint8, task.budget.tables, (share.nbytes or 1 << 40) // 24 + 10_000)
-    digest, mass = 0, 0.0
+    digest, mass, added_tokens = 0, 0.0, 0
 
     def pieces() -> Iterator[Words]:
-        nonlocal digest, mass
+        nonlocal digest, mass, added_tokens
         for batch in share.batches:
             documents, repeats = sampled(batch.column(0), sample, seed), None
             if batch.num_columns > 1:
@@ -209,11 +214,11 @@ def _count(
             if digested[share.source]:
                 each = hashes(*from_strings(documents))
                 digest += int((each if repeats is None else each * repeats.view(np.uint64)).sum())
-            yield from count_words(documents, splitter, table, repeats)
+            added_tokens += yield from count_words(documents, splitter, table, repeats)
         yield from table.drain()
 
     shards = task.write(map(distinct.add, pieces()), lasting=True)
-    return _Counted(shards, distinct.smallest, digest)
+    return _Counted(shards, distinct.smallest, digest, added_tokens)
 
 
 def _repeats(column: pa.Array) -> Array:
