@@ -12,6 +12,7 @@ from bpe_spark.version import __version__
 
 if TYPE_CHECKING:
     from bpe_spark.commands.count.command import count
+    from bpe_spark.commands.decode.shards import Shards
     from bpe_spark.commands.encode.command import encode
     from bpe_spark.commands.estimate.command import estimate
     from bpe_spark.commands.evaluate.command import evaluate
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BpeSparkError",
+    "Shards",
     "Tokenizer",
     "__version__",
     "count",
@@ -30,8 +32,15 @@ __all__ = [
 ]
 
 
+_CLASS_MODULES = {"Tokenizer": "tokenizer.tokenizer", "Shards": "commands.decode.shards"}
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = "tokenizer.tokenizer" if name == "Tokenizer" else f"commands.{name}.command"
+    module = _CLASS_MODULES.get(name, f"commands.{name}.command")
     return getattr(import_module(f"{__name__}.{module}"), name)

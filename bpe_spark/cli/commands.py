@@ -17,7 +17,7 @@ from bpe_spark.settings.requests import (
     Request,
     TrainRequest,
 )
-from bpe_spark.settings.shard_requests import EncodeRequest
+from bpe_spark.settings.shard_requests import DecodeRequest, EncodeRequest
 
 
 def _command(
@@ -52,6 +52,7 @@ COMMANDS = [
     _command("train", TrainRequest, needs_output=True),
     _command("count", CountRequest, needs_output=True),
     _command("encode", EncodeRequest, needs_output=True),
+    _command("decode", DecodeRequest, arguments=[click.Argument(["shards"])]),
     _command("evaluate", EvaluateRequest, defaults=_unused_evaluation_folder, prints_result=True),
     _command("estimate", EstimateRequest, prints_result=True),
 ]

@@ -8,7 +8,8 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.settings.checks import require, require_choice, require_whole
 from bpe_spark.settings.option import Option
 
-FORMATS = ("parquet", "megatron", "datatrove", "nanogpt")
+FORMATS = ("parquet", "megatron", "datatrove", "nanogpt", "llmc")
+UNINDEXED_FORMATS = ("nanogpt", "llmc")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +34,16 @@ class EncodeOptions:
     shard_mb: Annotated[
         float | None, Option("MB of input for each shard.", unset="a 64th, from 16 to 256")
     ] = None
+    validation: Annotated[
+        float | None,
+        Option(
+            "Put this share of the documents in validation/, and the others in train/.", "SHARE"
+        ),
+    ] = None
 
     def __post_init__(self) -> None:
+        share = self.validation is None or 0 < self.validation < 1
+        require(share, "validation", self.validation, "over 0 and under 1, such as 0.001")
         require_choice("format", self.format or "", FORMATS)
         for role, token in (("bos", self.bos), ("eos", self.eos)):
             require(token is None or isinstance(token, str), role, token, "a token's text")
@@ -48,6 +57,11 @@ class EncodeOptions:
         if self.keep_columns and self.format != "parquet":
             raise BpeSparkError(
                 f"--format {self.format} holds only ids. Use parquet, or keep no columns."
+            )
+        if self.format in UNINDEXED_FORMATS and self.bos is None and self.eos is None:
+            raise BpeSparkError(
+                f"{self.format} shards have no index, so give --eos to end each document, "
+                "or --bos to begin it."
             )
 
     @property

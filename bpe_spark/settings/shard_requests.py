@@ -1,11 +1,14 @@
 """The requests of `encode` and `decode`."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated, Any
 
+from bpe_spark.errors import BpeSparkError
 from bpe_spark.settings.encoding import EncodeOptions
 from bpe_spark.settings.option import Option
-from bpe_spark.settings.requests import CorpusRequest
+from bpe_spark.settings.requests import CorpusRequest, Request
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,3 +18,43 @@ class EncodeRequest(CorpusRequest, EncodeOptions):
     tokenizer: Annotated[
         Any, Option("A tokenizer.json, its folder, or a Hugging Face name.", "PATH|NAME")
     ]
+    append: Annotated[bool, Option("Add the input files that the finished shards lack.")] = False
+
+    def __post_init__(self) -> None:
+        if self.append and self.overwrite:
+            raise BpeSparkError(
+                "--append keeps the shards and --overwrite replaces them. Give one."
+            )
+        super().__post_init__()
+
+    @cached_property
+    def wanted(self) -> EncodeOptions:
+        """Unless the user says otherwise, a document's text stays text."""
+        split = self.split_special_tokens is not False
+        return replace(self.group(EncodeOptions), split_special_tokens=split)
+
+
+def _document_range(text: str) -> slice:
+    if not (ends := re.fullmatch(r"(\d+)|(-?\d+)?:(-?\d+)?", text)):
+        raise ValueError(f"{text!r} is not a document's number, or a range such as 0:10 or -5:.")
+    if ends[1]:
+        return slice(int(text), int(text) + 1)
+    return slice(*(end and int(end) for end in ends.groups()[1:]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecodeRequest(Request):
+    """Print the documents in a folder of shards, or in its train/ or validation/."""
+
+    shards: str
+    documents: Annotated[
+        slice | None,
+        Option(
+            "Which ones, counted from 0, as in a Python slice.",
+            "START:STOP",
+            parse=_document_range,
+            unset="all",
+        ),
+    ] = None
+    tokenizer: Annotated[str | None, Option("For shards that keep none.", "PATH|NAME")] = None
+    jsonl: Annotated[bool, Option("Print JSON Lines, with each document's number and ids.")] = False

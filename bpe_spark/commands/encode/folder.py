@@ -6,22 +6,33 @@ When every part has one, the driver gives the files their final names and writes
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import NamedTuple
 
 from bpe_spark.commands.encode.writers import TokenShard
 from bpe_spark.corpus.documents import Tally
+from bpe_spark.storage.ledger import Stamp
+from bpe_spark.storage.output import ResultKind
 from bpe_spark.storage.records import Json, RecordFormat, fingerprint
 from bpe_spark.storage.workspace import Workspace
 
-# Spark, pandas and pyarrow pass over names that start with an underscore.
+# Spark, pandas and pyarrow pass over names that start with an underscore or a dot.
 MANIFEST = RecordFormat("_manifest.json", "bpe-spark token shards", 1)
 PLAN = RecordFormat("plan.json", "bpe-spark shard plan", 1)
 WORK_FOLDER = "_work"
-_EXTENSIONS = r"\.(parquet|bin|idx|ds|ds\.index|ds\.metadata)"
-ANY_SHARD = re.compile(rf"[^._].*{_EXTENSIONS}")
-OUR_SHARD = re.compile(rf"part-\d{{5,}}{_EXTENSIONS}")
+TOKENIZER_FILE = "_tokenizer/tokenizer.json"
+DATASETS_FILE = ".huggingface.yaml"
+TRAIN, VALIDATION = SIDES = "train", "validation"
+_ANY_SHARD = re.compile(r"[^._].*\.(parquet|bin|idx|ds|ds\.index|ds\.metadata)")
+
+
+def _recorded_files(manifest: Json) -> dict[str, Stamp]:
+    sizes = {name: size for shard in manifest["shards"] for name, size in shard["files"].items()}
+    return sizes | manifest.get("files", {})
+
+
+SHARDS = ResultKind("set of shards", MANIFEST, _recorded_files, is_part=_ANY_SHARD.fullmatch)
 
 
 class Part(NamedTuple):
@@ -29,10 +40,16 @@ class Part(NamedTuple):
 
     shards: list[TokenShard]
     tally: Tally
+    special_texts: int = 0
+    """How often a special token's text was encoded as ordinary text."""
+    unknown_tokens: int = 0
 
     @property
     def sizes(self) -> dict[str, int]:
         return {name: size for shard in self.shards for name, size in shard.sizes.items()}
+
+    def on_side(self, side: str) -> "Part":
+        return self._replace(shards=[shard for shard in self.shards if shard.side == side])
 
 
 class PartRecords(NamedTuple):
@@ -43,60 +60,46 @@ class PartRecords(NamedTuple):
 
     @property
     def output(self) -> str:
-        return self.workspace.folder.removesuffix(f"/{WORK_FOLDER}")
+        return self.workspace.output
 
     def record(self, number: int) -> RecordFormat:
         return RecordFormat(f"done-{fingerprint([self.key, number])}.json", "bpe-spark part", 1)
 
     def commit(self, number: int, part: Part) -> None:
-        content = {"shards": [each._asdict() for each in part.shards], "read": asdict(part.tally)}
+        content = {
+            "shards": [each._asdict() for each in part.shards],
+            "read": asdict(part.tally),
+            "found": [part.special_texts, part.unknown_tokens],
+        }
         self.record(number).write(self.workspace.storage, self.workspace.folder, content)
 
     def load(self, number: int) -> Part | None:
         """The part, if it is done and its files are as they were written."""
         storage = self.workspace.storage
-        if not (found := self.record(number).read_if_intact(storage, self.workspace.folder)):
+        if not (stored := self.record(number).read_if_intact(storage, self.workspace.folder)):
             return None
-        part = Part([TokenShard(**each) for each in found["shards"]], Tally(**found["read"]))
+        shards = [TokenShard(**each) for each in stored["shards"]]
+        part = Part(shards, Tally(**stored["read"]), *stored.get("found", ()))
         whole = all(storage.size(f"{self.output}/{n}") == size for n, size in part.sizes.items())
         return part if whole else None
 
-    def done(self, numbers: Iterable[int], listing: Mapping[str, int]) -> dict[int, Part]:
-        """Those of the parts that are done, given the listing of the output folder."""
-        recorded = (n for n in numbers if f"{WORK_FOLDER}/{self.record(n).file}" in listing)
+    def done(self, numbers: Iterable[int]) -> dict[int, Part]:
+        """Those of the parts that are done."""
+        listing = self.workspace.storage.listing(self.workspace.folder)
+        recorded = (number for number in numbers if self.record(number).file in listing)
         return {number: part for number in recorded if (part := self.load(number))}
 
 
-def final_names(parts: Mapping[int, Part]) -> list[tuple[int, TokenShard, str]]:
-    """Each shard in order, with its part and the name that sorts it into its place."""
-    shards = [(number, shard) for number in sorted(parts) for shard in parts[number].shards]
-    digits = max(5, len(str(len(shards) - 1)))
-    return [(*each, f"part-{index:0{digits}d}") for index, each in enumerate(shards)]
-
-
-def listed(named: Sequence[tuple[int, TokenShard, str]]) -> list[Json]:
-    """The shards as the manifest has them."""
-    return [
-        {
-            "name": name,
-            "documents": shard.documents,
-            "tokens": shard.tokens,
-            "files": shard._replace(name=name).sizes,
-            "part": number,
-        }
-        for number, shard, name in named
-    ]
-
-
-def intact_parts(manifest: Json, listing: Mapping[str, int]) -> dict[int, Part]:
+def intact_parts(manifest: Json, present: Mapping[str, int]) -> dict[int, Part]:
     """The parts of a finished run whose shards are all still there."""
     parts = {number: Part([], Tally()) for number in range(manifest["parts"])}
     for each in manifest["shards"]:
         files = {name.partition(".")[2]: size for name, size in each["files"].items()}
-        shard = TokenShard(each["name"], files, each["documents"], each["tokens"])
+        side = each["name"].rpartition("/")[0]
+        shard = TokenShard(each["name"], files, each["documents"], each["tokens"], side)
         parts[each["part"]].shards.append(shard)
     return {
         number: part
         for number, part in parts.items()
-        if all(listing.get(name) == size for name, size in part.sizes.items())
+        if all(present.get(name) == size for name, size in part.sizes.items())
     }

@@ -1,143 +1,214 @@
-"""The driver's view of the output folder: what is there already, and publishing what is new."""
+"""The driver's view of the output folder: which work is left, and publishing what is new."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
+from functools import partial
 
 from bpe_spark.commands.encode.folder import (
-    ANY_SHARD,
-    MANIFEST,
-    OUR_SHARD,
+    DATASETS_FILE,
     PLAN,
+    SHARDS,
+    TOKENIZER_FILE,
     Part,
     PartRecords,
-    final_names,
     intact_parts,
-    listed,
 )
-from bpe_spark.commands.encode.parts import Plan, plan_parts
-from bpe_spark.engine.cluster import Cluster, Task
+from bpe_spark.commands.encode.identity import ShardIdentity, is_of_0_1
+from bpe_spark.commands.encode.manifest import (
+    Encoded,
+    Named,
+    contents,
+    data_paths,
+    datasets_config,
+    final_names,
+)
+from bpe_spark.commands.encode.plan import Plan, plan_parts
+from bpe_spark.commands.working import move_into_place
+from bpe_spark.engine.cluster import Cluster
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.stages.sources import Source
-from bpe_spark.storage.records import Json, fingerprint
+from bpe_spark.storage.output import Output, Staged
+from bpe_spark.storage.records import Json, checksum, fingerprint
 
 
-class Output:
+class ShardFolder:
     """An earlier result stays as it is until the new one is whole.
 
-    `key` identifies the inputs and the settings. It is None for a DataFrame, which nothing can.
+    A run is one of three kinds. It writes new shards in place of any that are there. Or it finds
+    its own finished shards, and `repairs` any that are missing. Or it `appends` to finished ones.
     """
 
-    def __init__(self, cluster: Cluster, folder: str, key: str | None) -> None:
-        self._cluster, self._storage, self.folder = cluster, cluster.workspace.storage, folder
-        self._key = key or cluster.workspace.owner
-        self._listing = self._storage.listing(folder)
-        self._manifest = MANIFEST.read_if_intact(self._storage, folder)
-        self._stored = PLAN.read_if_intact(self._storage, cluster.workspace.folder)
-        self._plan: Plan = []
+    def __init__(self, cluster: Cluster, overwrite: bool, inputs: Iterable[str]) -> None:
+        workspace = cluster.workspace
+        self._cluster, self.location = cluster, workspace.output
+        self._output = Output(
+            workspace.storage,
+            workspace.output,
+            SHARDS,
+            names=(TOKENIZER_FILE, DATASETS_FILE),
+            overwrite=overwrite,
+            progress=cluster.progress,
+            workspace=workspace,
+        )
+        self._output.protect(inputs)
+        self.manifest: Json = {} if overwrite else self._output.record
+        """That of the finished shards that this run builds on, or `{}`."""
+        self._stored_plan = PLAN.read_if_intact(workspace.storage, workspace.folder)
+        self.repairs = self.appends = False
+        self._key, self._plan = workspace.owner, Plan([], [])
+        self._files_of_0_1: list[str] = []
 
-    def check(self, source: Source, overwrite: bool) -> None:
-        """Refuse to mix shards with other files of their kind, or to replace them unasked."""
-        ours, inputs = self._manifest or self._stored, {file.location for file in source.files}
-        for name in filter(ANY_SHARD.fullmatch, self._listing):
-            if not ours or not OUR_SHARD.fullmatch(name) or f"{self.folder}/{name}" in inputs:
-                raise BpeSparkError(
-                    f"{self.folder} holds {name}, which would be replaced, or read as one of the "
-                    "shards. Use an empty folder."
-                )
-        has_shards = self._manifest or any(map(OUR_SHARD.fullmatch, self._listing))
-        if overwrite:
-            self._manifest = {}
-        elif has_shards and ours["key"] != self._key:
-            raise BpeSparkError(
-                f"{self.folder} already holds shards of other inputs or settings, or of a "
-                "DataFrame. Pass --overwrite to replace them, or use another --output."
-            )
+    def was_begun_by_0_1(self, identity: ShardIdentity) -> bool:
+        earlier = self._output.record or self._stored_plan
+        return not self._output.overwrite and is_of_0_1(earlier) and identity.matches(earlier)
 
-    def plan(self, source: Source, shard_bytes: int | None) -> Plan:
-        """The plan of the earlier run, if it was of the same work, or else a new one."""
-        workspace = self._cluster.workspace
-        if self._stored.get("key") == self._key:
-            self._plan = self._stored["parts"]
+    def admit(self, identity: ShardIdentity) -> None:
+        """Refuse this work unless it is that of the shards here, or they may be replaced."""
+        self.repairs = identity.matches(self.manifest)
+        if self.repairs:
+            self._output.check(replaces_own=True)
         else:
-            if self._stored and not self._storage.size(f"{self.folder}/{MANIFEST.file}"):
+            self._output.check()
+            self.manifest = {}
+
+    def admit_appending(self, identity: ShardIdentity) -> ShardIdentity:
+        """The work on the input files that the finished shards lack."""
+        output, self.appends = self._output, True
+        if not self.manifest:
+            raise BpeSparkError(
+                f"{self.location} holds no finished shards to append to. Leave out --append."
+            )
+        output.check(replaces_own=True)
+        for name in output.recorded.keys() - output.present.keys():
+            raise BpeSparkError(
+                f"{self.location}/{name} is missing, so nothing can be appended. "
+                "Put it back, or run the command that made it."
+            )
+        if is_of_0_1(self.manifest):
+            self.manifest = self._upgraded(identity)
+        return identity.of_files(identity.new_files(self.manifest, self.location))
+
+    def _upgraded(self, identity: ShardIdentity) -> Json:
+        """0.1.0 listed its files only in its plan, and only its key tells if they have changed."""
+        if is_of_0_1(self._stored_plan):
+            encoded = set(self._stored_plan.get("files", []))
+        else:  # An append that stopped has put its own plan there.
+            encoded = set(self._stored_plan["appends_to"])
+        files = identity.source.files
+        old = identity.of_files([at for at, file in enumerate(files) if file.location in encoded])
+        if not old.matches(self.manifest):
+            raise BpeSparkError(
+                f"{self.location} is from bpe-spark 0.1.0. To append to it, name its inputs before "
+                "the new ones, unchanged, with its tokenizer and options."
+            )
+        manifest = self.manifest
+        names = [shard["name"] for shard in manifest["shards"]]
+        totals = {total: manifest[total] for total in ("documents", "tokens")}
+        self._files_of_0_1 = sorted(encoded)
+        return manifest | {
+            "options": old.options_key,
+            "inputs": old.inputs,
+            "tokenizer": manifest["tokenizer"] | {"checksum": old.tokenizer_checksum},
+            "sources": [{"name": "corpus", **totals, "shards": names}],
+        }
+
+    @property
+    def is_whole(self) -> bool:
+        return self._output.recorded.keys() <= self._output.present.keys()
+
+    def tidy(self) -> None:
+        """Remove what a run that stopped has left beside the finished shards."""
+        output = self._output
+        if output.present.keys() - output.recorded.keys():
+            output.publish({}, kept=output.recorded)
+        self._cluster.workspace.sweep()
+
+    def plan(self, identity: ShardIdentity) -> Plan:
+        """The plan of the earlier run, if it was of the same work, or else a new one."""
+        workspace, stored, source = self._cluster.workspace, self._stored_plan, identity.source
+        if identity.matches(stored):
+            self._key = stored["key"]
+            parts = stored["parts"]
+            self._plan = Plan(parts, stored.get("origins") or [source.name] * len(parts))
+        else:
+            if workspace.scratch_files():
                 self._cluster.progress.say(
                     "the unfinished shards are of other work: starting afresh"
                 )
             workspace.sweep()
-            self._plan = plan_parts(source, shard_bytes)
-            files = [file.location for file in source.files]
-            content = {"key": self._key, "files": files, "parts": self._plan}
-            PLAN.write(self._storage, workspace.folder, content)
-        if self._manifest.get("plan") != fingerprint(self._plan):
-            self._manifest = {}
+            self._key = identity.key or workspace.owner
+            self._plan = plan_parts(source, identity.wanted.shard_bytes)
+            content = {"key": self._key, "options": identity.options_key, **self._plan._asdict()}
+            content["files"] = [file.location for file in source.files]
+            content["appends_to"] = self._files_of_0_1
+            PLAN.write(workspace.storage, workspace.folder, content)
+        if self.repairs and self.manifest["plan"] != fingerprint(self._plan.parts):
+            lost = min(self._output.recorded.keys() - self._output.present.keys())
+            raise BpeSparkError(
+                f"{self.location}/{lost} is missing, and cannot be made again by itself. "
+                "Put it back, or pass --overwrite to write all the shards again."
+            )
         return self._plan
 
-    def stage(self, name: str) -> PartRecords:
-        return PartRecords(self._cluster.workspace, fingerprint([self._key, self._plan, name]))
-
-    @property
-    def earlier(self) -> Json:
-        """The manifest of an earlier run of this same work, if one finished."""
-        return self._manifest
+    def records(self, name: str) -> PartRecords:
+        key = fingerprint([self._key, self._plan.parts, name])
+        return PartRecords(self._cluster.workspace, key)
 
     def published(self) -> dict[int, Part]:
-        return intact_parts(self._manifest, self._listing) if self._manifest else {}
+        """The parts that need not be done again."""
+        return intact_parts(self.manifest, self._output.present) if self.repairs else {}
 
-    def recorded(self, stage: PartRecords, numbers: Iterable[int]) -> dict[int, Part]:
-        return stage.done(numbers, self._listing)
-
-    def publish(self, parts: Mapping[int, Part], facts: Json) -> Json:
+    def publish(self, encoded: Encoded, identity: ShardIdentity, facts: Json) -> Json:
         """Give the shards their final names, and then write the manifest, which is returned."""
-        storage, workspace = self._storage, self._cluster.workspace
-        workspace.check_owner()
-        named, listing = final_names(parts), storage.listing(self.folder)
-        shards = listed(named)
-        if self._manifest and shards != self._manifest["shards"]:
+        earlier, output = self.manifest, self._output
+        named = final_names(encoded.written, earlier["shards"] if self.appends else ())
+        if not self.repairs:
+            manifest = self._new_manifest(encoded, named, identity, facts)
+        elif [each.entry() for each in named] == earlier["shards"]:
+            manifest = earlier
+        else:
             raise BpeSparkError(
-                f"the shards that {self.folder} lacked came out otherwise than in its manifest. "
+                f"the shards that {self.location} lacked came out otherwise than in its manifest. "
                 "Pass --overwrite to write them all again."
             )
-        for _, shard, _ in named:
-            if any(listing.get(name) != size for name, size in shard.sizes.items()):
-                raise BpeSparkError(
-                    f"{self.folder}/{shard.name} was changed or removed during the run. "
-                    "Run the same command to write it again."
-                )
-        if not self._manifest:
-            storage.delete(f"{self.folder}/{MANIFEST.file}")
-            workspace.delete(f"{self.folder}/{n}" for n in filter(OUR_SHARD.fullmatch, listing))
-        self._move(
-            [
-                (f"{self.folder}/{shard.name}.{ending}", f"{self.folder}/{name}.{ending}", size)
-                for _, shard, name in named
-                for ending, size in shard.files.items()
-                if shard.name != name
-            ]
-        )
-        counts = {what: sum(shard[what] for shard in shards) for what in ("documents", "tokens")}
-        identity = {"key": self._key, "plan": fingerprint(self._plan)}
-        workspace.check_owner()
-        MANIFEST.write(storage, self.folder, counts | facts | identity | {"shards": shards})
-        workspace.sweep()
-        return MANIFEST.read(storage, self.folder) or {}
+        beside = {TOKENIZER_FILE: identity.tokenizer.file()}
+        if manifest["shard_format"] == "parquet":
+            beside[DATASETS_FILE] = datasets_config(manifest["shards"])
+        manifest = manifest | {"files": {name: checksum(file) for name, file in beside.items()}}
+        staged = self._staged(named)
+        kept = output.recorded.keys() - staged.keys() - beside.keys() if earlier else set()
+        move = partial(move_into_place, self._cluster)
+        output.publish({**staged, **beside}, manifest, kept=kept, move=move)
+        self._cluster.workspace.sweep()
+        return SHARDS.record.read(output.storage, self.location) or {}
 
-    def _move(self, moves: Sequence[tuple[str, str, int]]) -> None:
-        """An object store has to copy, which is slow enough to be shared among the executors."""
-        system, _ = self._storage.resolve(self.folder)
-        if system.type_name in ("local", "hdfs"):
-            for source, target, _ in moves:
-                self._storage.delete(target)
-                try:  # With a link, a run that stops here still has every part that it recorded.
-                    os.link(source, target)
-                except OSError:
-                    system.move(self._storage.resolve(source)[1], self._storage.resolve(target)[1])
-        elif moves:
-            size = sum(size for *_, size in moves)
-            tasks = min(len(moves), self._cluster.task_count(size))
-            self._cluster.map("publish", _copy, [moves[at::tasks] for at in range(tasks)], size)
+    def _new_manifest(
+        self, encoded: Encoded, named: list[Named], identity: ShardIdentity, facts: Json
+    ) -> Json:
+        earlier = self.manifest
+        inputs = earlier.get("inputs", []) + identity.inputs
+        account = contents(encoded, named, earlier)
+        if facts["shard_format"] == "megatron":
+            account |= data_paths(self.location, account["shards"])
+        known_by = {
+            "key": identity.key and identity.key_with(inputs),
+            "options": identity.options_key,
+            "plan": None if earlier else fingerprint(self._plan.parts),
+            "inputs": inputs,
+        }
+        return account | facts | known_by
 
-
-def _copy(task: Task, moves: Sequence[tuple[str, str, int]]) -> None:
-    for source, target, size in moves:
-        task.storage.copy(source, target)
-        task.advance(size)
+    def _staged(self, named: list[Named]) -> dict[str, Staged]:
+        """The files that wait in the work folder, by their final names."""
+        storage = self._output.storage
+        listing = storage.listing(self.location)
+        staged = {}
+        for shard, name, _ in named:
+            for extension, size in shard.files.items():
+                if listing.get(f"{shard.name}.{extension}") != size:
+                    raise BpeSparkError(
+                        f"{self.location}/{shard.name} was changed or removed during the run. "
+                        "Run the same command to write it again."
+                    )
+                if shard.name != name:
+                    location = f"{self.location}/{shard.name}.{extension}"
+                    staged[f"{name}.{extension}"] = Staged(location, size)
+        return staged

@@ -1,18 +1,18 @@
-"""Plan the parts of a corpus, and encode each into shards of its own."""
+"""The jobs that encode: the parts of files, or a DataFrame into shards or in place."""
 
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
-from bpe_spark.commands.encode.folder import Part, PartRecords
+from bpe_spark.commands.encode.encoding import Encoding
+from bpe_spark.commands.encode.folder import Part
 from bpe_spark.commands.encode.parquet import IDS
-from bpe_spark.commands.encode.writers import ShardFormat, encoded_batch
+from bpe_spark.commands.encode.writers import encoded_batch
 from bpe_spark.corpus.columns import check_type
 from bpe_spark.corpus.documents import Tally
-from bpe_spark.corpus.ranges import FileRange, plan_tasks, total_work, work_bytes
+from bpe_spark.corpus.ranges import FileRange, work_bytes
 from bpe_spark.engine.cluster import Cluster, Task
 from bpe_spark.errors import BpeSparkError, LongWordError
 from bpe_spark.settings.reading import ReadOptions
@@ -24,46 +24,6 @@ from bpe_spark.stages.reading import (
 )
 from bpe_spark.stages.sources import Source
 from bpe_spark.tokenizer.encoder import Encoder
-
-Plan = list[list[list[int]]]
-"""For each part, its ranges: the index of a file, and a start and an end in it."""
-
-_PARTS = 64
-_LEAST_BYTES, _MOST_BYTES = 16_000_000, 256_000_000
-
-
-def usual_shard_bytes(total: int) -> int:
-    """Enough parts for many cores, whatever this run has, and no more than that needs."""
-    return min(max(math.ceil(total / _PARTS), _LEAST_BYTES), _MOST_BYTES)
-
-
-def plan_parts(source: Source, shard_bytes: int | None) -> Plan:
-    total = total_work(source.files)
-    tasks = plan_tasks(source.files, source.options, shard_bytes or usual_shard_bytes(total))
-    index = {file: at for at, file in enumerate(source.files)}
-    return [[[index[file], start, end] for file, start, end in splits] for splits in tasks]
-
-
-class Encoding(NamedTuple):
-    """What a task needs to turn documents into shards."""
-
-    encoder: Encoder
-    form: ShardFormat
-    options: ReadOptions
-    columns: Sequence[str]
-    stage: PartRecords
-
-    def part(self, task: Task, batches: Iterable[pa.RecordBatch], tally: Tally) -> Part:
-        encoded = (encoded_batch(*self.encoder.encode(b.column(0)), _plain(b)) for b in batches)
-        return Part(self.form.write(task.workspace, encoded), tally)
-
-
-def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Without dictionaries, which differ from batch to batch."""
-    columns = [
-        c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in batch.columns
-    ]
-    return pa.RecordBatch.from_arrays(columns, batch.schema.names)
 
 
 def encode_files(
@@ -90,7 +50,7 @@ def _on_files(
 ) -> dict[int, Part]:
     done = {}
     for number, splits in parts:
-        if part := encoding.stage.load(number):  # An earlier attempt at this task got so far.
+        if part := encoding.records.load(number):  # An earlier attempt at this task got so far.
             task.advance(sum(split.end - split.start for split in splits))
         else:
             tally = Tally()
@@ -102,7 +62,7 @@ def _on_files(
                 where = first if first == last else f"a file from {first} to {last}"
                 raise BpeSparkError(f"in {where}, {error}") from None
             task.workspace.check_owner()
-            encoding.stage.commit(number, part)
+            encoding.records.commit(number, part)
         done[number] = part
     return done
 

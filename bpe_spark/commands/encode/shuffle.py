@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_spark.commands.encode.folder import Part, PartRecords
-from bpe_spark.commands.encode.parts import usual_shard_bytes
+from bpe_spark.commands.encode.plan import usual_shard_bytes
 from bpe_spark.commands.encode.writers import SCRATCH, ShardFormat, TokenShard
 from bpe_spark.corpus.documents import Tally
 from bpe_spark.engine.cluster import Cluster, Task
@@ -35,7 +35,7 @@ class Shuffle(NamedTuple):
     piles: int
     """In each shard."""
     form: ShardFormat
-    stage: PartRecords
+    records: PartRecords
 
     @classmethod
     def of(
@@ -60,7 +60,9 @@ def shuffled(
     parts = [(number, part.shards) for number, part in sorted(encoded.items()) if part.shards]
     if not missing or not parts:
         return {number: Part([], Tally()) for number in missing}
-    _check_types(cluster.local_task(), shuffle.stage, [each for _, all_ in parts for each in all_])
+    _check_types(
+        cluster.local_task(), shuffle.records, [each for _, all_ in parts for each in all_]
+    )
     size = sum(shard.files[SCRATCH] for _, shards in parts for shard in shards)
     tasks = min(len(parts), cluster.task_count(size))
     groups = [parts[first::tasks] for first in range(tasks)]
@@ -70,14 +72,14 @@ def shuffled(
     return {number: Part([], Tally()) for number in missing} | dict(done)
 
 
-def _read(task: Task, stage: PartRecords, shard: TokenShard) -> Iterator[pa.RecordBatch]:
-    system, path = task.storage.resolve(f"{stage.output}/{shard.name}.{SCRATCH}")
+def _read(task: Task, records: PartRecords, shard: TokenShard) -> Iterator[pa.RecordBatch]:
+    system, path = task.storage.resolve(f"{records.output}/{shard.name}.{SCRATCH}")
     with system.open_input_stream(path, buffer_size=_BATCH_BYTES) as file:
         yield from pa.ipc.open_stream(file)
 
 
-def _check_types(task: Task, stage: PartRecords, shards: Sequence[TokenShard]) -> None:
-    schemas = (next(_read(task, stage, shard)).schema for shard in shards)
+def _check_types(task: Task, records: PartRecords, shards: Sequence[TokenShard]) -> None:
+    schemas = (next(_read(task, records, shard)).schema for shard in shards)
     if len(first := next(schemas)) == 1:
         return
     for one, other in (pair for schema in schemas for pair in zip(first, schema, strict=True)):
@@ -95,7 +97,7 @@ def _deal(
         for number, shards in parts:
             # numpy promises the same raw stream from a bit generator in every version.
             random = np.random.PCG64([shuffle.seed, number])
-            for batch in (each for shard in shards for each in _read(task, shuffle.stage, shard)):
+            for batch in (each for shard in shards for each in _read(task, shuffle.records, shard)):
                 draws = random.random_raw((batch.num_rows, 2)).T.copy()
                 yield batch.append_column("", to_column(draws[0])).append_column(
                     "", to_column(draws[1])
@@ -114,7 +116,7 @@ def _write(
     number, first = next(blocks)
     batches = chain([first], (batch for _, batch in blocks))
     part = Part(shuffle.form.write(task.workspace, _in_order(shuffle, task, batches)), Tally())
-    shuffle.stage.commit(number, part)
+    shuffle.records.commit(number, part)
     return number, part
 
 

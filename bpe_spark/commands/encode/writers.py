@@ -3,6 +3,7 @@
 A batch has a list of ids for each document in its first column, and any kept columns after it.
 """
 
+import shutil
 import struct
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -27,6 +28,11 @@ MOST_TOKENS = 1 << 29
 _MOST_BYTES = 2 << 30
 """A shard ends after either, so that an object store can copy it in one request."""
 _INDEX_ROWS = 1 << 18
+_COPY_BYTES = 1 << 20
+_MEGATRON_HEADER = struct.Struct("<9sQBQQ")
+MEGATRON_HEADER_BYTES = _MEGATRON_HEADER.size
+LLMC_HEADER_BYTES = 256 * 4
+_LLMC_MAGIC_AND_VERSION = {"uint16": (20240520, 1), "uint32": (20240801, 7)}
 
 _Create = Callable[[str], AbstractContextManager[pa.NativeFile]]
 _Batches = Iterable[pa.RecordBatch]
@@ -39,6 +45,8 @@ class TokenShard(NamedTuple):
     """The size of each, by its extension, with the one by which readers find the shard last."""
     documents: int
     tokens: int
+    side: str = ""
+    """`train` or `validation`, if some documents are held out."""
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -67,11 +75,11 @@ class ShardFormat(NamedTuple):
         if self.name == "nanogpt" and self.vocab_size > 1 << 16:
             raise BpeSparkError(
                 f"--format nanogpt holds ids up to 65,535, and this tokenizer's reach "
-                f"{self.vocab_size - 1:,}. Use parquet, megatron or datatrove."
+                f"{self.vocab_size - 1:,}. Use another format."
             )
         return "uint16" if self.vocab_size <= 1 << 16 else "uint32"
 
-    def write(self, workspace: Workspace, batches: _Batches) -> list[TokenShard]:
+    def write(self, workspace: Workspace, batches: _Batches, side: str = "") -> list[TokenShard]:
         """Into files with names of their own, in the work folder. Usually there is one shard."""
         waiting = _Queue(batches)
         shards = []
@@ -81,7 +89,7 @@ class ShardFormat(NamedTuple):
             extensions = _WRITERS[self.name](create, waiting.shard(), self)
             sizes = {each: workspace.storage.size(f"{stem}.{each}") or 0 for each in extensions}
             name = "/".join(stem.split("/")[-2:])
-            shards.append(TokenShard(name, sizes, waiting.documents, waiting.tokens))
+            shards.append(TokenShard(name, sizes, waiting.documents, waiting.tokens, side))
         return shards
 
 
@@ -131,6 +139,18 @@ def _nanogpt(create: _Create, batches: _Batches, form: ShardFormat) -> list[str]
     return ["bin"]
 
 
+def _llmc(create: _Create, batches: _Batches, form: ShardFormat) -> list[str]:
+    """The header has the number of tokens, so they wait on the local disk."""
+    with tempfile.TemporaryFile(prefix="bpe-spark-") as waiting:
+        tokens = sum(int(lengths.sum()) for lengths in _write_ids(waiting, batches, form))
+        header = struct.pack("<3i", *_LLMC_MAGIC_AND_VERSION[form.dtype], tokens)
+        waiting.seek(0)
+        with create("bin") as file:
+            file.write(header.ljust(LLMC_HEADER_BYTES, b"\0"))
+            shutil.copyfileobj(waiting, file, _COPY_BYTES)
+    return ["bin"]
+
+
 def _datatrove(create: _Create, batches: _Batches, form: ShardFormat) -> list[str]:
     tokens = 0
     with create("ds") as file, create("ds.index") as index:
@@ -154,7 +174,7 @@ def _megatron(create: _Create, batches: _Batches, form: ShardFormat) -> list[str
         count, start = waiting.tell() // 4, 0
         with create("idx") as index:
             code = {"uint16": 8, "int32": 4}[form.dtype]
-            index.write(b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, code, count, count + 1))
+            index.write(_MEGATRON_HEADER.pack(b"MMIDIDX", 1, code, count, count + 1))
             for lengths in _lengths_in(waiting):
                 index.write(lengths)
             for lengths in _lengths_in(waiting):
@@ -186,5 +206,6 @@ _WRITERS = {
     "megatron": _megatron,
     "datatrove": _datatrove,
     "nanogpt": _nanogpt,
+    "llmc": _llmc,
     SCRATCH: _scratch,
 }

@@ -1,0 +1,1 @@
+"""`decode` and `Shards`: read token shards back, with no Spark."""

@@ -1,0 +1,114 @@
+"""What a task does with one part: encode its documents, and write them to their side's shards."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from bpe_spark.commands.encode.folder import TRAIN, VALIDATION, Part, PartRecords
+from bpe_spark.commands.encode.writers import ShardFormat, encoded_batch
+from bpe_spark.corpus.documents import Tally
+from bpe_spark.engine.cluster import Task
+from bpe_spark.kernels.jit import Array
+from bpe_spark.kernels.table import hashes
+from bpe_spark.kernels.words import Words, from_strings, to_column
+from bpe_spark.settings.reading import ReadOptions
+from bpe_spark.tokenizer.encoder import Encoder
+
+# Appended shards must put a text on the side that earlier ones did, so this never changes.
+# It is out of the range of --seed, so that no --sample picks the same documents.
+_VALIDATION_SEED = 2**62 + 2
+
+
+class Encoding(NamedTuple):
+    """What a task needs to turn documents into shards."""
+
+    encoder: Encoder
+    form: ShardFormat
+    options: ReadOptions
+    columns: Sequence[str]
+    records: PartRecords
+    validation: float | None = None
+    splits_special_tokens: bool = False
+
+    def part(self, task: Task, batches: Iterable[pa.RecordBatch], tally: Tally) -> Part:
+        found: Counter[str] = Counter()
+        encoded = (self._encoded(batch, found) for batch in batches)
+        if not self.validation:
+            shards = self.form.write(task.workspace, (each.as_batch() for each in encoded))
+            return Part(shards, tally, **found)
+        with tempfile.TemporaryFile(prefix="bpe-spark-") as file:
+            waiting = _Waiting(file)
+            training = _hold_out(encoded, self.validation, waiting)
+            shards = self.form.write(task.workspace, training, TRAIN)
+            shards += self.form.write(task.workspace, waiting.batches(), VALIDATION)
+        return Part(shards, tally, **found)
+
+    def _encoded(self, batch: pa.RecordBatch, found: Counter[str]) -> "_Encoded":
+        encoder, documents = self.encoder, batch.column(0)
+        ids, offsets = encoder.encode(documents)
+        if self.splits_special_tokens:
+            found["special_texts"] += int(encoder.special_texts(documents).sum())
+        if encoder.unknown_id is not None:
+            found["unknown_tokens"] += int(np.count_nonzero(ids == encoder.unknown_id))
+            # GPT-2's kind has one token for every role, and those that we add are not unknown.
+            added = (encoder.bos_id, encoder.eos_id).count(encoder.unknown_id)
+            found["unknown_tokens"] -= added * len(documents)
+        return _Encoded(ids, offsets, _without_dictionaries(batch))
+
+
+class _Encoded(NamedTuple):
+    ids: Array
+    offsets: Array
+    rows: pa.RecordBatch
+    """The documents, and then the columns that are kept."""
+
+    def as_batch(self) -> pa.RecordBatch:
+        return encoded_batch(*self)
+
+    def batch_of(self, chosen: Array) -> pa.RecordBatch:
+        """Of the rows whose numbers are `chosen`. Their text is not copied."""
+        ids, offsets, _ = Words(self.ids, self.offsets, self.offsets).take(chosen)
+        others = self.rows.set_column(0, "text", pa.nulls(self.rows.num_rows))
+        return encoded_batch(ids, offsets, others.take(to_column(chosen)))
+
+
+def _hold_out(
+    encoded: Iterable[_Encoded], share: float, validation: "_Waiting"
+) -> Iterator[pa.RecordBatch]:
+    """Yield the documents for training. A hash of its text decides each one's side."""
+    for each in encoded:
+        digests = hashes(*from_strings(each.rows.column(0)), _VALIDATION_SEED)
+        held_out = digests < np.uint64(share * 2**64)
+        if held_out.any():
+            validation.add(each.batch_of(np.flatnonzero(held_out)))
+            yield each.batch_of(np.flatnonzero(~held_out))
+        else:
+            yield each.as_batch()
+
+
+class _Waiting:
+    """Batches that wait on the local disk, since a task writes one shard at a time."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._stored: list[tuple[pa.Schema, int]] = []
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        self._stored.append((batch.schema, self._file.write(batch.serialize())))
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        self._file.seek(0)
+        for schema, size in self._stored:
+            yield pa.ipc.read_record_batch(self._file.read(size), schema)
+
+
+def _without_dictionaries(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """They differ from batch to batch."""
+    columns = [
+        c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in batch.columns
+    ]
+    return pa.RecordBatch.from_arrays(columns, batch.schema.names)

@@ -1,0 +1,95 @@
+"""Which shards are these? What `encode` compares to resume, to do nothing, or to append."""
+
+import json
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.settings.encoding import EncodeOptions
+from bpe_spark.stages.sources import Source
+from bpe_spark.storage.records import Json, checksum, fingerprint
+from bpe_spark.tokenizer.tokenizer import Tokenizer
+
+Stamps = list[list[str | int]]
+"""The location, the size and the time of change of each input file."""
+
+
+@dataclass(frozen=True)
+class ShardIdentity:
+    """All that the shards depend on. `wanted` has `split_special_tokens` decided."""
+
+    source: Source
+    wanted: EncodeOptions
+    tokenizer: Tokenizer
+
+    @cached_property
+    def tokenizer_checksum(self) -> str:
+        return checksum(self.tokenizer.file())
+
+    @cached_property
+    def _settings(self) -> Json:
+        # `fingerprint` leaves out a 0, which is a seed like any other.
+        wanted = self.wanted
+        return asdict(wanted) | {"shuffle": str(wanted.shuffle), "shard_mb": wanted.shard_bytes}
+
+    @cached_property
+    def _source(self) -> Json:
+        return {} if self.source.frame is not None else self.source.identity()
+
+    @property
+    def options_key(self) -> str:
+        """Of all but the text and the tokenizer."""
+        return fingerprint([self._settings, self._source.get("options")])
+
+    @property
+    def inputs(self) -> Stamps:
+        return self._source.get("files", [])
+
+    def key_with(self, inputs: Stamps) -> str:
+        return fingerprint(
+            [self.options_key, self.tokenizer_checksum, inputs, self._source.get("digest")]
+        )
+
+    @cached_property
+    def key(self) -> str | None:
+        """None for a DataFrame, since nothing tells whether one has changed."""
+        return None if self.source.frame is not None else self.key_with(self.inputs)
+
+    def matches(self, record: Json) -> bool:
+        """Whether a manifest or a plan is of this work."""
+        if not record or not self.key:
+            return False
+        return bool(record["key"] == (self._key_of_0_1 if is_of_0_1(record) else self.key))
+
+    @cached_property
+    def _key_of_0_1(self) -> str:
+        spec = checksum(json.dumps(self.tokenizer.spec).encode())
+        return fingerprint([self.source.identity(as_spelled=True), self._settings, spec])
+
+    def of_files(self, numbers: list[int]) -> "ShardIdentity":
+        """The same work on some of the input files."""
+        source = self.source
+        files, origins = ([each[at] for at in numbers] for each in (source.files, source.origins))
+        return replace(self, source=replace(source, files=files, origins=origins))
+
+    def new_files(self, manifest: Json, folder: str) -> list[int]:
+        """The numbers of the input files that the shards lack. Refuses what can't be appended."""
+        way_out = "Use another --output, or encode everything again with --overwrite."
+        if manifest["tokenizer"]["checksum"] != self.tokenizer_checksum:
+            raise BpeSparkError(
+                f"{folder} was encoded with another tokenizer. Give {folder}/_tokenizer."
+            )
+        if manifest["options"] != self.options_key:
+            raise BpeSparkError(
+                f"{folder} was encoded with other options, so nothing can be appended with these. "
+                f"Give the same ones as before. {way_out}"
+            )
+        encoded = {location: stamp for location, *stamp in manifest["inputs"]}
+        for location, *stamp in self.inputs:
+            if encoded.get(location, stamp) != stamp:
+                raise BpeSparkError(f"{location} has changed since it was encoded. {way_out}")
+        return [at for at, (location, *_) in enumerate(self.inputs) if location not in encoded]
+
+
+def is_of_0_1(record: Json) -> bool:
+    return "options" not in record

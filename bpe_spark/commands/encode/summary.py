@@ -1,0 +1,48 @@
+"""What `encode` says at the end: the totals, and whatever might surprise the one who trains."""
+
+from collections.abc import Iterator
+
+from bpe_spark.commands.encode.folder import VALIDATION
+from bpe_spark.progress import Progress, counted
+from bpe_spark.settings.encoding import EncodeOptions
+from bpe_spark.stages.sources import Source
+from bpe_spark.storage.records import Json
+
+
+def summarise(progress: Progress, manifest: Json, wanted: EncodeOptions, source: Source) -> str:
+    """Show the warnings and remarks, and return the line of totals."""
+    if unknown := manifest.get("unknown_tokens"):
+        progress.warn(
+            f"{unknown:,} tokens, {unknown / manifest['tokens']:.2%} of all, are the unknown "
+            "token, so their text is lost. A tokenizer that covers this text would keep it."
+        )
+    if wanted.validation and VALIDATION not in manifest:
+        progress.warn("no document fell on the validation side. Give a larger --validation.")
+    for remark in _remarks(manifest, wanted, source):
+        progress.say(remark)
+    held_out = manifest.get(VALIDATION)
+    return (
+        f"{counted(manifest['documents'], 'document')} as {manifest['tokens']:,} tokens"
+        + (f" ({held_out['tokens']:,} for validation)" if held_out else "")
+        + f", in {counted(len(manifest['shards']), 'shard')}"
+    )
+
+
+def _remarks(manifest: Json, wanted: EncodeOptions, source: Source) -> Iterator[str]:
+    if texts := manifest.get("special_texts"):
+        yield (
+            f"a special token's text was encoded as ordinary text {counted(texts, 'time')}. "
+            "Pass --no-split-special-tokens to make it that token."
+        )
+    if wanted.format != "parquet" and wanted.bos is None and wanted.eos is None:
+        yield (
+            f"no token ends a document, and trainers read {wanted.format} shards as one stream, so "
+            "the model will see no boundary. Name an end token with --eos."
+        )
+    options = source.options
+    by_line = options.documents == "line" and options.separator is None
+    if wanted.eos and by_line and any(file.format == "text" for file in source.files):
+        yield (
+            "each line of plain text is a document, so the end token follows every line. "
+            "For longer documents, give --separator or --documents file."
+        )
