@@ -7,20 +7,21 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from bpe_spark.settings.checks import flag
 from bpe_spark.settings.text import MODELS
 from bpe_spark.text.pattern import PRESETS
 
 TASKS = (*MODELS, "count", "from-counts", "encode", "evaluate", "estimate")
-INTERFACES = ("cli", "submit", "session", "dataframe")
+INTERFACES = ("cli", "local", "submit", "session", "dataframe")
+"""`cli` runs with no Spark, and `local` is the same command with `--master local[*]`."""
 PEERS = {
     "byte-bpe": ("gigabpe", "gigatoken", "tokenizers", "rustbpe"),
     "char-bpe": ("gigabpe", "tokenizers", "sentencepiece"),
     "wordpiece": ("tokenizers",),
     "unigram": ("tokenizers", "sentencepiece"),
-    "encode": ("gigatoken", "tokenizers", "datatrove"),
+    "encode": ("gigatoken", "nanotoken", "tokie", "tokenizers", "datatrove"),
 }
 _HERE = Path(__file__).resolve().parent
-_EOS = "<|endoftext|>"
 
 
 class Case(NamedTuple):
@@ -52,7 +53,9 @@ def contenders(case: Case, interfaces: Sequence[str], peers: Sequence[str]) -> I
         output = case.scratch / f"{case.task}-{peer}"
         if case.task == "encode":
             name = f"{peer} 1.x" if peer == "tokenizers" and case.tokenizers_1 else peer
-            yield Contender(name, _encoding_peer(peer, case, output), output, False, True)
+            yield Contender(
+                name, _encoding_peer(peer, case, output), output, False, peer == "datatrove"
+            )
         elif case.task != "byte-bpe" or case.pattern == "gpt2" or peer == "rustbpe":
             pattern = PRESETS.get(case.pattern, case.pattern)
             command = _script("peers", peer, case.task, case.file, case.vocab_size, pattern, output)
@@ -79,7 +82,7 @@ def _call(case: Case) -> tuple[str, dict]:
     return case.task, inputs | {
         "count": split,
         "estimate": size | split,
-        "encode": {"tokenizer": case.tokenizer, "eos": _EOS},
+        "encode": {"tokenizer": case.tokenizer, "split_special_tokens": True},
         "evaluate": {"tokenizers": case.tokenizer},
     }[case.task]
 
@@ -88,22 +91,29 @@ def _ours(via: str, command: str, keywords: dict, output: Path) -> list[str]:
     keywords = keywords | {"output": str(output)}
     if via in ("session", "dataframe"):
         return _script("in_session", via, command, json.dumps(keywords))
-    flags = {"tokenizers": "tokenizer", "vocab_size": "vocab-size"}
-    arguments = [
-        value if name == "inputs" else f"--{flags.get(name, name)}={value}"
-        for name, value in keywords.items()
-    ]
+    arguments = [_argument(name, value) for name, value in keywords.items()]
+    if via == "local":
+        return ["bpe-spark", command, *arguments, "--master=local[*]"]
     if via == "cli":
         return ["bpe-spark", command, *arguments]
     properties, job = _HERE.parent / "conf/local.properties", _HERE.parent / f"jobs/{command}.py"
     return ["spark-submit", "--properties-file", str(properties), str(job), *arguments]
 
 
+def _argument(keyword: str, value: object) -> str:
+    if keyword == "inputs":
+        return str(value)
+    name = "--tokenizer" if keyword == "tokenizers" else flag(keyword)
+    return name if value is True else f"{name}={value}"
+
+
 def _encoding_peer(peer: str, case: Case, output: Path) -> list[str]:
     from huggingface_hub import hf_hub_download
 
     file = case.tokenizer
-    if not Path(file).is_file():
+    if Path(file).is_dir():
+        file = f"{file}/tokenizer.json"
+    elif not Path(file).is_file():
         file = hf_hub_download(file, "tokenizer.json")
     path = ["env", f"PYTHONPATH={case.tokenizers_1}"] if peer == "tokenizers" else []
-    return [*path, *_script("encode_peers", peer, case.file, file, _EOS, output)]
+    return [*path, *_script("encode_peers", peer, case.file, file, output)]

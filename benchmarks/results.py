@@ -3,8 +3,6 @@
 import json
 from pathlib import Path
 
-import pyarrow.parquet as pq
-
 
 def result_in(folder: Path) -> list | None:
     """The merges or the vocabulary; the size of the counts; or the number of tokens."""
@@ -18,15 +16,14 @@ def result_in(folder: Path) -> list | None:
         return [counts["words"], sum(file["mass"] for file in counts["files"])]
     if evaluation := read("evaluation.json"):
         return [evaluation["total"]["results"][0]["tokens"]]
+    if manifest := read("_manifest.json"):
+        return [manifest["tokens"]]
     tokens = sum(path.stat().st_size // 2 for path in folder.glob("*.ds"))
-    for metadata in map(pq.read_metadata, folder.glob("part-*.parquet")):
-        groups = map(metadata.row_group, range(metadata.num_row_groups))
-        tokens += sum(group.column(0).num_values for group in groups)
     return [tokens] if tokens else None
 
 
 def driver_share(folder: Path) -> str | None:
-    """How much of a training run no Spark job was running for, Spark's start aside."""
+    """How much of a training run no job was running for, the engine's start aside."""
     if not (folder / "run.json").exists():
         return None
     run = json.loads((folder / "run.json").read_bytes())
