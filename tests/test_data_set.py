@@ -230,3 +230,9 @@ def test_the_summary_tells_of_boundaries(encode, files, capsys):
     assert "no token ends a document" in capsys.readouterr().err
     encode(files[0], eos=EOS, overwrite=True)
     assert 'give `separator` or documents="file"' in capsys.readouterr().err
+
+
+def test_the_hash_that_decides_the_side_never_changes(encode, out):
+    """Or an append would put a text on both sides."""
+    encode(iter([*"abcdefghij", "a document that is longer than sixteen bytes"]), validation=0.5)
+    assert texts(out / "validation") == ["f", "h", "a document that is longer than sixteen bytes"]

@@ -53,7 +53,7 @@ def test_a_data_frame_is_known_by_its_content(train, spark, tmp_path):
     assert train(frame.repartition(3), output=tmp_path).spec == first.spec
     with pytest.raises(BpeSparkError, match="overwrite=True"):
         train(frame.limit(500), output=tmp_path)
-    with pytest.raises(BpeSparkError, match=r"no column 'body'\. It has: text"):
+    with pytest.raises(BpeSparkError, match=r"no column 'body'\. Its columns are: 'text'"):
         train(frame, text_column="body")
 
 

@@ -14,7 +14,7 @@ from bpe_spark.engine.engine import Engine
 from bpe_spark.kernels.cache import when_compiling
 from bpe_spark.progress import Progress
 from bpe_spark.settings.requests import CorpusRequest
-from bpe_spark.stages.sources import Source, spooled
+from bpe_spark.stages.sources import Source, memory_left, spooled
 from bpe_spark.storage.files import Storage, absolute
 from bpe_spark.storage.output import Move
 from bpe_spark.storage.records import Json
@@ -45,7 +45,7 @@ def working(
         )
         stack.enter_context(when_compiling(progress.note_compiling))
         workspace = stack.enter_context(claim(storage, f"{folder}/{work_folder}"))
-        budget = Budget.of(resources.memory_bytes)
+        budget = Budget.of(memory_left(sources, resources.memory_bytes))
         cluster = Cluster(engine, workspace, budget, progress, resources.partitions)
         yield cluster, stack.enter_context(spooled(sources, workspace))
 
@@ -53,6 +53,8 @@ def working(
 def describe_sources(progress: Progress, sources: Sequence[Source]) -> None:
     for source in sources:
         progress.say(f"{source.name}: {source.description}")
+        for warning in source.warnings:
+            progress.warn(warning)
 
 
 def input_files(sources: Sequence[Source], *tokenizers: Any) -> Iterator[str]:

@@ -100,9 +100,9 @@ class Output:
         at_risk += self._workspace.scratch_files() if self._workspace else []
         if not at_risk:
             return
-        identities = {_identity(self.storage, location) for location in at_risk}
+        identities = {_identity(location) for location in at_risk}
         for location in inputs:
-            if _identity(self.storage, location) in identities:
+            if _identity(location) in identities:
                 raise BpeSparkError(
                     f"{location} is an input, and writing to {self.folder} would replace it. "
                     "Use another --output."
@@ -272,14 +272,16 @@ def _inside(files: Mapping[str, _Value]) -> dict[str, _Value]:
     }
 
 
-def _identity(storage: Storage, location: str) -> object:
+def _identity(location: str) -> object:
     """Equal for all the ways to one file: through links, `..`, or another scheme of its store."""
-    system, path = storage.resolve(location)
-    if "://" not in location:
-        with suppress(OSError):
-            status = Path(path).stat()
-            return status.st_dev, status.st_ino
-    return system.type_name, path
+    _, is_uri, place = location.partition("://")
+    if is_uri:
+        return place
+    try:
+        status = Path(location).stat()
+    except OSError:
+        return location
+    return status.st_dev, status.st_ino
 
 
 def _abridged(names: Sequence[str]) -> str:

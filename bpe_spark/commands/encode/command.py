@@ -10,7 +10,7 @@ from bpe_spark.commands.encode.encoding import Encoding
 from bpe_spark.commands.encode.folder import WORK_FOLDER
 from bpe_spark.commands.encode.identity import ShardIdentity
 from bpe_spark.commands.encode.output import ShardFolder
-from bpe_spark.commands.encode.parts import check_text_type, with_ids
+from bpe_spark.commands.encode.parts import with_ids
 from bpe_spark.commands.encode.passes import run_passes
 from bpe_spark.commands.encode.special_texts import refuse_if_common
 from bpe_spark.commands.encode.summary import summarise
@@ -25,7 +25,14 @@ from bpe_spark.progress import Progress, duration
 from bpe_spark.settings.encoding import EncodeOptions
 from bpe_spark.settings.shard_requests import EncodeRequest
 from bpe_spark.stages.reading import report_skipped
-from bpe_spark.stages.sources import Source, named, open_source, paths_in, require_input, session_of
+from bpe_spark.stages.sources import (
+    Source,
+    named_inputs,
+    open_source,
+    paths_in,
+    require_input,
+    session_of,
+)
 from bpe_spark.storage.files import Storage
 from bpe_spark.storage.records import Json
 from bpe_spark.tokenizer.encoder import Encoder
@@ -40,7 +47,7 @@ def run(request: EncodeRequest) -> Any:
     `output`, return that DataFrame with an `input_ids` column.
     """
     started, folder = time.monotonic(), output_folder(request)
-    given = named(request.inputs, request.text_column)
+    given = named_inputs(request.inputs, request.text_column)
     with open_engine(request.spark or session_of(given), request.master) as engine:
         storage = engine.storage(folder, request.tokenizer, *paths_in(given))
         source = _open(request, given, storage)
@@ -66,9 +73,7 @@ def _open(request: EncodeRequest, given: list[tuple[str, Any]], storage: Storage
     wanted, folder = request.wanted, output_folder(request)
     ours = [folder] if folder else []
     source = open_source(name, value, request.read, storage, ours, wanted.keep_columns)
-    if source.frame is not None:
-        check_text_type(source.frame, request.read)
-    elif folder is None:
+    if source.frame is None and folder is None:
         raise BpeSparkError("only a DataFrame is encoded in place. Name a folder with --output.")
     if source.texts is not None and wanted.keep_columns:
         raise BpeSparkError("only files and Spark DataFrames have columns to keep. Keep none.")

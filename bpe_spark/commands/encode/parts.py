@@ -10,7 +10,6 @@ from bpe_spark.commands.encode.encoding import Encoding
 from bpe_spark.commands.encode.folder import Part
 from bpe_spark.commands.encode.parquet import IDS
 from bpe_spark.commands.encode.writers import encoded_batch
-from bpe_spark.corpus.columns import check_type
 from bpe_spark.corpus.documents import Tally
 from bpe_spark.corpus.ranges import FileRange, work_bytes
 from bpe_spark.engine.cluster import Cluster, Task
@@ -100,10 +99,3 @@ def _append_ids(
         ids, offsets = encoder.encode(documents)
         column = encoded_batch(ids.astype("int32"), offsets, rows.select([at])).column(0)
         yield rows.append_column(IDS, column)
-
-
-def check_text_type(frame: Any, options: ReadOptions) -> None:
-    """Refuse a column that is not text before any job runs."""
-    from bpe_spark.engine.spark.frames import column_type
-
-    check_type(column_type(frame, options.text_column), "the DataFrame", options)

@@ -20,7 +20,7 @@ from bpe_spark.settings.mixture import Mixture
 from bpe_spark.settings.requests import EstimateRequest
 from bpe_spark.settings.text import TextOptions
 from bpe_spark.stages.reading import report_skipped
-from bpe_spark.stages.sources import Source, named, open_source, paths_in
+from bpe_spark.stages.sources import Source, named_inputs, open_source, paths_in
 from bpe_spark.storage.files import absolute
 from bpe_spark.text.counting import sampled
 from bpe_spark.text.pattern import SUPERWORDS, resolve
@@ -37,7 +37,7 @@ def run(request: EstimateRequest) -> Estimate:
     """
     cores, executors = request.cores or _cores_here(), request.executors
     text_options, output = request.group(TextOptions), request.output or "tokenizer"
-    resources, given = request.resources, named(request.inputs, request.read.text_column)
+    resources, given = request.resources, named_inputs(request.inputs, request.read.text_column)
     if request.counts or not all(isinstance(each, list) for _, each in given):
         raise BpeSparkError(
             "estimate samples files of text, so it cannot take counts, a DataFrame or an iterable. "
