@@ -1,8 +1,10 @@
 import os
 import sys
+from contextlib import nullcontext
 
 import pytest
 from corpora import mixed_text
+from faults import no_session
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -34,6 +36,13 @@ def spark():
     session.sparkContext.setLogLevel("OFF")
     yield session
     session.stop()
+
+
+@pytest.fixture(autouse=True)
+def pool_unless_spark_is_asked_for(request):
+    """A call with no `spark=` would use the session that an earlier test left running."""
+    with nullcontext() if "spark" in request.fixturenames else no_session():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -141,10 +141,10 @@ def test_nanogpt(encode, corpus, out, ids):
     assert written == [id_ for each in ids for id_ in [*each, EOS_ID]]
 
 
-def test_the_library_and_an_iterable(encode, out):
+def test_wordpiece_and_an_iterable(encode, out):
     manifest = encode(iter(["", "a", None, *LINES[:99]]), hub(BERT))
     assert rows(out) == expected(hub(BERT), ["", "a", "", *LINES[:99]])
-    assert manifest["tokenizer"]["engine"].startswith("tokenizers")
+    assert manifest["tokenizer"]["engine"] == "bpe-spark's kernels"
     assert manifest["read"]["empty"] >= 2
 
 
@@ -218,7 +218,7 @@ def test_a_failed_run_resumes_on_other_cores(encode, corpus, out, ids, tmp_path)
 
     rewrite(text[:-50_000] + b"\xff" + text[-49_999:])
     with pytest.raises(BpeSparkError, match="not UTF-8"):
-        encode(path, shard_mb=0.03, partitions=1)
+        encode(path, shard_mb=0.03, partitions=1, split_special_tokens=True)
     assert not stamps(out) and not (out / "_manifest.json").exists()
     done = {each.stat().st_mtime_ns for each in out.glob("_work/tokens-*")}
     rewrite(text)
@@ -263,7 +263,7 @@ def test_a_dataframe_to_shards(spark, encode, out, ids):
     "options, cause",
     [
         ({"eos": "</s>"}, "`eos` '</s>' is not in the tokenizer's vocabulary"),
-        ({"format": "nanogpt", "eos": "a", "spec": wide}, "nanogpt holds ids up to 65,535"),
+        ({"format": "nanogpt", "eos": "a", "spec": wide}, "holds ids up to 65,535"),
         ({"format": "megatron", "keep_columns": ["id"]}, "holds only ids"),
         ({"keep_columns": ["id"]}, "plain text, which has no column 'id'"),
         ({"format": "npy"}, "`format` must be one of"),

@@ -1,6 +1,6 @@
 """The list of the files that we wrote in a folder, with enough to tell if they have changed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from bpe_spark.storage.files import Storage
@@ -19,6 +19,8 @@ class Entry(NamedTuple):
     files: Mapping[str, list[Stamp]]
     """By their paths in the folder. While a file is being replaced it has two stamps."""
     finished: bool
+    keys: Sequence[str | None] = ()
+    """The key of the result's record, or while that is being replaced, both keys."""
 
 
 def read_entry(storage: Storage, folder: str, kind: str) -> Entry:

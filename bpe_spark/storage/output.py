@@ -65,6 +65,13 @@ class Output:
         entry = read_entry(storage, folder, kind.noun)
         self.finished = entry.finished or bool(self.record and self.record.get("finished", True))
         """Whether the files that are there were once a whole result."""
+        self._keys = list(entry.keys) or [self.record.get("key")] * bool(self.record)
+        # On an object store, the record of a run that was taken over can land after ours.
+        self._has_stray_record = bool(self.record) and self.record.get("key") not in self._keys
+        if self._has_stray_record:
+            self.record, self.finished = {}, False
+        if workspace:
+            storage.delete_drafts(folder)
         self.recorded = _inside(kind.recorded_files(self.record) if self.record else {})
         self._stamps = {name: [stamp] for name, stamp in self.recorded.items()} | _inside(
             entry.files
@@ -129,7 +136,9 @@ class Output:
 
     def _check_record(self) -> None:
         record = self.kind.record
-        if self.record or self.storage.size(f"{self.folder}/{record.file}") is None:
+        if self.record or self._has_stray_record:
+            return
+        if self.storage.size(f"{self.folder}/{record.file}") is None:
             return
         if not record.is_named_in(self.storage, self.folder):
             raise self._not_ours(record.file)
@@ -187,7 +196,8 @@ class Output:
         # A file of somebody else's that happens to be equal stays theirs.
         stamps = {n: stamp for n, stamp in stamps.items() if n not in equal or n in self._stamps}
         both = self._stamps | {n: [*self._stamps.get(n, []), stamp] for n, stamp in stamps.items()}
-        self._write_ledger(Entry(both, finished=self.finished and bool(kept)))
+        keys = self._keys if record is None else [record.get("key")]
+        self._write_ledger(Entry(both, self.finished and bool(kept), [*self._keys, *keys]))
         if not kept:
             self._delete([self.kind.record.file])
         self._delete(going)
@@ -197,7 +207,7 @@ class Output:
             self.kind.record.write(self.storage, self.folder, record)
         self._stamps = {name: self._stamps[name] for name in kept if name in self._stamps}
         self._stamps |= {name: [stamp] for name, stamp in stamps.items()}
-        self._write_ledger(Entry(self._stamps, finished=True))
+        self._write_ledger(Entry(self._stamps, finished=True, keys=keys))
         for parent in {PurePosixPath(self.folder, name).parent for name in going}:
             if "://" not in self.folder and str(parent) != self.folder:
                 with suppress(OSError):  # It goes only if it is empty.
