@@ -8,7 +8,17 @@ import bpe_spark
 
 ROOT = Path(bpe_spark.__file__).parent
 LAYERS = [
-    *("version", "errors", "progress", "settings", "kernels", "storage", "corpus", "text"),
+    *(
+        "version",
+        "errors",
+        "garbage",
+        "progress",
+        "settings",
+        "kernels",
+        "storage",
+        "corpus",
+        "text",
+    ),
     *("bpe", "unigram", "wordpiece", "tokenizer", "engine", "stages", "models", "commands", "cli"),
 ]
 

@@ -1,5 +1,6 @@
 """The subcommands. Each builds its request, and only then imports the code that runs it."""
 
+import gc
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from itertools import count
@@ -9,6 +10,7 @@ from typing import Any
 import click
 
 from bpe_spark.cli.options import CONFIG, INPUTS, as_parameter, given
+from bpe_spark.garbage import collector_paused
 from bpe_spark.settings.evaluating import EvaluateRequest
 from bpe_spark.settings.option import declared_in
 from bpe_spark.settings.requests import (
@@ -31,7 +33,10 @@ def _command(
 ) -> click.Command:
     def callback(**_: Any) -> None:
         request = request_type.of(**defaults() | given(click.get_current_context()))
-        result = import_module(f"bpe_spark.commands.{name}.command").run(request)
+        with collector_paused():
+            module = import_module(f"bpe_spark.commands.{name}.command")
+            gc.freeze()  # Or each later collection, and the one at exit, scans every module.
+        result = module.run(request)
         if prints_result:
             click.echo(result)
 
