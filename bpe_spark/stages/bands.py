@@ -57,6 +57,7 @@ def learn_merges(
         cluster.progress.say(f"resuming after round {len(log.rounds)}: {len(log):,} merges")
     if len(log) < wanted and not log.exhausted:
         words = table()
+        cluster = cluster._replace(budget=cluster.budget.beside(wanted))
         floor = Bound(min(max(min_frequency * words.scale, 1), _MOST_COUNT) - 1)
         shards = words.shards + (parity.parallel if parity else [])
         trainer = _Trainer(cluster, checkpoints, name, log, start, shards, floor)
