@@ -36,10 +36,6 @@ class Route(NamedTuple):
     """How many lists and maps it passes through."""
 
 
-def check_type(kind: pa.DataType, where: str, options: ReadOptions) -> None:
-    check_text(pa.schema([(options.text_columns[0], kind)]), where, options)
-
-
 def text_holders(names: Sequence[str], options: ReadOptions) -> list[str]:
     """Those of a table's columns that `--text-column` names, or steps into."""
     holders = (

@@ -60,7 +60,7 @@ def read_delimited(
             is_unsettled = False
         yield batch_of(table.columns(places), stream.options, columns)
         block.used = int(rows.starts[-1])
-        lines_before += np.count_nonzero(view(block.data)[: block.used] == ord(line_end))
+        lines_before += int(np.count_nonzero(view(block.data)[: block.used] == ord(line_end)))
 
 
 class _Table:

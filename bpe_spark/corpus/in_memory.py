@@ -1,6 +1,7 @@
 """The texts of a table in this process: Arrow's, pandas's, polars's or the `datasets` library's."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -8,7 +9,7 @@ import pyarrow as pa
 
 from bpe_spark.corpus.columns import check_text, text_holders, text_of
 from bpe_spark.corpus.documents import either, no_column
-from bpe_spark.corpus.paths import NotTextError, fields_along, first_text
+from bpe_spark.corpus.paths import NotTextError, fields_along, first_text, text_at
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.settings.reading import ReadOptions
 
@@ -26,38 +27,40 @@ def texts_of_table(table: Any, options: ReadOptions) -> Iterator[Any]:
         check_text(table.schema, _WHERE, options)
         batches = pa.table(table).to_batches(_ROWS_AT_ONCE)
         return (text_of(batch, _WHERE, options) for batch in batches)
-    rows, paths = _rows(table, options), options.text_columns
+    paths = options.text_columns
+    names = table.column_names if hasattr(table, "column_names") else list(table.columns)
+    if names is None:  # A data set that is streamed knows its columns only from its rows.
+        rows = iter(table)
+    elif not (holders := text_holders(names, options)):
+        raise no_column(_WHERE, paths, names, options)
+    elif len(paths) == 1 and paths[0] in holders:
+        return _texts(_values(table[paths[0]]), partial(text_at, path=None), paths)
+    else:
+        columns = (_values(table[name]) for name in holders)
+        rows = (dict(zip(holders, row, strict=True)) for row in zip(*columns, strict=True))
     head = list(islice(rows, _ROWS_AT_ONCE))
     fields = dict.fromkeys(field for row in head for field in fields_along(row, paths))
     if head and fields.keys().isdisjoint(paths):
         raise no_column(_WHERE, paths, fields, options)
-    return _texts(chain(head, rows), options)
-
-
-def _rows(table: Any, options: ReadOptions) -> Iterator[Mapping[str, Any]]:
-    names = table.column_names if hasattr(table, "column_names") else list(table.columns)
-    if names is None:  # A data set that is streamed knows its columns only from its rows.
-        return iter(table)
-    if not (holders := text_holders(names, options)):
-        raise no_column(_WHERE, options.text_columns, names, options)
-    columns = (_values(table[name]) for name in holders)
-    return (dict(zip(holders, row, strict=True)) for row in zip(*columns, strict=True))
+    return _texts(chain(head, rows), partial(first_text, paths=paths), paths)
 
 
 def _values(column: Any) -> Iterable[Any]:
     """With None for what is missing, which pandas also spells as NaN and NA."""
     if hasattr(column, "notna"):
-        pairs = zip(column, column.notna(), strict=True)
-        return (value if is_there else None for value, is_there in pairs)
+        if (is_there := column.notna()).all():
+            return column
+        return (value if there else None for value, there in zip(column, is_there, strict=True))
     # polars would give each list as a Series.
     return column.to_list() if hasattr(column, "to_list") else column
 
 
-def _texts(rows: Iterable[Mapping[str, Any]], options: ReadOptions) -> Iterator[str | None]:
-    paths = options.text_columns
+def _texts(
+    rows: Iterable[Any], text_in: Callable[[Any], str | None], paths: Sequence[str]
+) -> Iterator[str | None]:
     for number, row in enumerate(rows, 1):
         try:
-            yield first_text(row, paths)
+            yield row if isinstance(row, str) else text_in(row)
         except NotTextError as error:
             raise BpeSparkError(
                 f"row {number:,} of {_WHERE} has {type(error.value).__name__} for {either(paths)}, "

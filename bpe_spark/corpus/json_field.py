@@ -144,7 +144,8 @@ def _line(
             if text[at] != _COLON:
                 return UNSURE, size
             at, is_key = _after_space(text, at + 1), False
-            reach = _after_key(out, start, end, path, np.int64(reaches[depth]), length)
+            reach = np.int64(reaches[depth])
+            reach = _after_key(out, start, end, path, reach, length)
             if reach == length or (as_text and reach != _ASTRAY):
                 if followed & 1:
                     return UNSURE, size

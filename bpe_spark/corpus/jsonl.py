@@ -22,7 +22,9 @@ from bpe_spark.settings.reading import ReadOptions
 
 _AS_TEXT = "or read the file as it stands with --input-format text"
 _CUT_LINES = "Write one JSON object on each line, and cut long texts"
-_RECORDS_SURVEYED = 20
+_RECORDS_SURVEYED = 200
+_FEW_LINES = 20
+"""With fewer in the head, the record that it cuts short may be the first to have text."""
 _SHOWN = 40
 """The characters of a wrong value or of a field's name that a message gives."""
 
@@ -45,16 +47,21 @@ class Survey(NamedTuple):
 
 def survey_jsonl(stream: TextStream) -> Survey:
     _check_layout(stream)
-    lines = stream.head.split("\n")
-    if len(lines) == 1 and not stream.head_is_all:  # The first record is longer than the head.
-        blocks = stream.blocks(b"\n", _CUT_LINES)
-        block = next((each for each in blocks if each.is_last or b"\n" in each.data), None)
-        return _survey(block.data[: block.size].split(b"\n", 1)[:1] if block else [], stream)
-    return _survey(lines, stream)
+    survey = _survey_head(stream)
+    if survey.beside_text or stream.head_is_all or stream.head.count("\n") >= _FEW_LINES:
+        return survey
+    for block in stream.blocks(b"\n", _CUT_LINES):
+        if block.is_last or b"\n" in block.data:
+            return _survey(block.data[: block.size].split(b"\n"), stream, _FEW_LINES)
+    return survey
 
 
-def _survey(lines: Iterable[str | bytearray], stream: TextStream) -> Survey:
-    """Stops at the first few records that have the text's field."""
+def _survey_head(stream: TextStream) -> Survey:
+    return _survey(stream.head.split("\n"), stream, _RECORDS_SURVEYED)
+
+
+def _survey(lines: Iterable[str | bytearray], stream: TextStream, enough: int) -> Survey:
+    """Stops once `enough` records have had the text's field."""
     paths = stream.options.text_columns
     fields: dict[str, None] = {}
     beside_text: set[str] = set()
@@ -64,7 +71,7 @@ def _survey(lines: Iterable[str | bytearray], stream: TextStream) -> Survey:
         fields |= found
         if not found.keys().isdisjoint(paths):
             beside_text.update(found)
-            if (with_text := with_text + 1) == _RECORDS_SURVEYED:
+            if (with_text := with_text + 1) == enough:
                 break
     return Survey(list(fields), frozenset(beside_text))
 
@@ -73,7 +80,7 @@ def read_jsonl(stream: TextStream, columns: Sequence[str]) -> Iterator[pa.Record
     """The kept `columns` are strings. A value of another type is kept as its JSON text."""
     _check_layout(stream)
     lines_before = 0
-    known_fields = stream.known_fields or _survey(stream.head.split("\n"), stream).beside_text
+    known_fields = stream.known_fields or _survey_head(stream).beside_text
     for block in stream.blocks(b"\n", _CUT_LINES):
         if block.is_last and block.data[block.size - 1] != 10:
             block.data[block.size] = 10
@@ -219,7 +226,7 @@ def _check_columns(
     def lines() -> Iterator[bytearray]:
         return (block.data[start:end] for start, end in pairwise(starts))
 
-    survey = _survey(lines(), stream)
+    survey = _survey(lines(), stream, 1)
     survey.check(stream.location, known_fields, stream.options)
     for column in columns:
         is_known = column in known_fields or not survey.fields

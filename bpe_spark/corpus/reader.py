@@ -8,7 +8,7 @@ from functools import partial
 import pyarrow as pa
 
 from bpe_spark.corpus.delimited import check_delimited, read_delimited
-from bpe_spark.corpus.documents import Tally
+from bpe_spark.corpus.documents import Tally, either
 from bpe_spark.corpus.files import REQUESTS_AT_ONCE, InputFile
 from bpe_spark.corpus.folders import look_up
 from bpe_spark.corpus.jsonl import Survey, read_jsonl, survey_jsonl
@@ -18,6 +18,7 @@ from bpe_spark.corpus.streams import TextStream
 from bpe_spark.corpus.tables import read_rows
 from bpe_spark.corpus.text import check_text, read_text
 from bpe_spark.errors import BpeSparkError, one_line
+from bpe_spark.progress import counted
 from bpe_spark.settings.reading import ReadOptions
 from bpe_spark.storage.files import Storage
 
@@ -57,8 +58,8 @@ def read_opened(
 
 def checked_files(
     files: Sequence[InputFile], options: ReadOptions, storage: Storage, columns: Sequence[str] = ()
-) -> list[InputFile]:
-    """`files`, with what their heads tell. A mistake that those show is refused before any work."""
+) -> tuple[list[InputFile], list[str]]:
+    """`files` with what their heads tell, and warnings. A mistake is refused before any work."""
     chosen = _worth_checking(files)
     is_slow = any(is_remote(file.location) or file.codec for file in chosen)
     pool = ThreadPoolExecutor(REQUESTS_AT_ONCE if is_slow else 1)
@@ -72,11 +73,18 @@ def checked_files(
     known_fields = frozenset().union(*(survey.beside_text for survey in surveys.values()))
     for file, survey in surveys.items():
         survey.check(file.location, known_fields, options)
-    return [
+    files = [
         file._replace(known_fields=known_fields, window=windows.get(file, 0))
         if file.format == "jsonl" or file in windows
         else file
         for file in files
+    ]
+    lacking = [file for file, survey in surveys.items() if survey.fields and not survey.beside_text]
+    if not lacking:
+        return files, []
+    return files, [
+        f"in {counted(len(lacking), 'file')}, such as {lacking[0].location}, the first records "
+        f"have no {either(options.text_columns)}. Such records are read as empty documents."
     ]
 
 

@@ -1,7 +1,7 @@
 """Run a function over the documents of sources, whether they are in files or in DataFrames."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -18,6 +18,7 @@ from bpe_spark.settings.reading import ReadOptions
 from bpe_spark.stages.sources import Source, text_routes
 
 _Result = TypeVar("_Result")
+_Batches = Iterator[pa.RecordBatch]
 _FRAME = "the DataFrame"
 
 
@@ -54,9 +55,9 @@ def map_sources(
             results[at].append(result)
     for at, source in enumerate(sources):
         if source.frame is not None:
-            job = partial(_on_frame, function, at, source.options, _columns(source))
-            names = [source.options.text_column, *_columns(source)]
-            results[at] = [each for _, each in map_frame(cluster, name, job, source.frame, names)]
+            job = partial(_on_frame, function, at)
+            shares = map_frame(cluster, name, job, source.frame, source.options, _columns(source))
+            results[at] = [each for _, each in shares]
     return results
 
 
@@ -101,35 +102,51 @@ def _on_files(
 
 
 def _on_frame(
-    function: _Function[_Result],
-    at: int,
-    options: ReadOptions,
-    columns: list[str],
-    task: Task,
-    batches: Iterator[pa.RecordBatch],
+    function: _Function[_Result], at: int, task: Task, batches: _Batches, tally: Tally
 ) -> tuple[_Result, Tally]:
-    tally = Tally()
-    checked = frame_batches(task, batches, options, tally, columns)
-    return function(task, Share(at, None, checked)), tally
+    return function(task, Share(at, None, batches)), tally
 
 
 def map_frame(
     cluster: Cluster,
     name: str,
-    function: Callable[[Task, Iterator[pa.RecordBatch]], _Result],
+    function: Callable[[Task, _Batches, Tally], _Result],
     frame: Any,
+    options: ReadOptions,
     columns: Sequence[str],
 ) -> list[tuple[int, _Result]]:
-    """Each partition's number, and what `function` returned for its batches of `columns`."""
-    options = ReadOptions(text_column=columns[0])
-    frame, names = _text_and_columns(frame, options, columns[1:])
-    return cluster.map_frame(name, partial(_with_text_first, function, names, options), frame)
+    """Each partition's number, and what `function` returned for it.
+
+    It is given batches as `read_ranges` gives them, and the tally in which they are counted.
+    """
+    frame, holders = _text_and_columns(frame, options, columns)
+    job = partial(_on_partition, function, holders, options, columns)
+    return cluster.map_frame(name, job, frame)
+
+
+def _on_partition(
+    function: Callable[[Task, _Batches, Tally], _Result],
+    holders: Mapping[str, int],
+    options: ReadOptions,
+    columns: Sequence[str],
+    task: Task,
+    batches: _Batches,
+) -> _Result:
+    """Progress is counted in bytes of text."""
+    tally = Tally()
+
+    def checked() -> _Batches:
+        for documents, rows in frame_documents(batches, holders, options, tally):
+            yield batch_of([documents, *rows.columns[len(holders) :]], options, columns)
+            task.advance(documents.nbytes)
+
+    return function(task, checked(), tally)
 
 
 def _text_and_columns(
     frame: Any, options: ReadOptions, columns: Sequence[str]
-) -> tuple[Any, list[str]]:
-    """Of `frame`, what holds the text and then `columns`; and the former's names for `text_of`.
+) -> tuple[Any, dict[str, int]]:
+    """Of `frame`, what holds the text and then `columns`; and the `holders` of the former.
 
     The columns are numbered, since `mapInArrow` takes no name that has a dot, or is there twice.
     """
@@ -141,55 +158,36 @@ def _text_and_columns(
         ".".join("`" + step.replace("`", "``") + "`" for step in steps) + f" AS `{at}`"
         for at, steps in enumerate([*holders, *((column,) for column in columns)])
     ]
-    return frame.selectExpr(*selected), [".".join(steps) for steps in holders]
-
-
-def _with_text_first(
-    function: Callable[[Task, Iterator[pa.RecordBatch]], _Result],
-    names: list[str],
-    options: ReadOptions,
-    task: Task,
-    batches: Iterator[pa.RecordBatch],
-) -> _Result:
-    def reduced(batch: pa.RecordBatch) -> pa.RecordBatch:
-        holders = pa.RecordBatch.from_arrays(batch.columns[: len(names)], names)
-        kept = batch.select(range(len(names), batch.num_columns))
-        return kept.add_column(0, "text", text_of(holders, _FRAME, options))
-
-    return function(task, map(reduced, batches))
+    return frame.selectExpr(*selected), {".".join(x): at for at, x in enumerate(holders)}
 
 
 def first_documents(source: Source, count: int) -> pa.StringArray:
     """Those in the first `count` rows of a DataFrame, on the driver. Bad ones are passed over."""
     from bpe_spark.engine.spark.frames import column_type
 
-    frame, names = _text_and_columns(source.frame, source.options, ())
+    frame, holders = _text_and_columns(source.frame, source.options, ())
     rows = [row.asDict(recursive=True) for row in frame.limit(count).collect()]
     schema = pa.schema((name, column_type(frame, name)) for name in frame.columns)
-    batch = pa.RecordBatch.from_pylist(rows, schema).rename_columns(names)
+    batch = pa.RecordBatch.from_pylist(rows, schema)
     lenient = replace(source.options, on_error="skip")
-    runs = pieces(text_of(batch, _FRAME, lenient), _FRAME, None, lenient, Tally())
+    runs = frame_documents([batch], holders, lenient, Tally())
     return pa.concat_arrays([joined([]), *(documents for documents, _ in runs)])
 
 
-def frame_batches(
-    task: Task,
-    batches: Iterator[pa.RecordBatch],
+def frame_documents(
+    batches: Iterable[pa.RecordBatch],
+    holders: Mapping[str, int],
     options: ReadOptions,
     tally: Tally,
-    columns: Sequence[str],
-) -> Iterator[pa.RecordBatch]:
-    """As `read_ranges` gives them. Progress is counted in bytes of text."""
-    for documents, rows in frame_documents(batches, 0, options, tally):
-        yield batch_of([documents, *rows.columns[1:]], options, columns)
-        task.advance(documents.nbytes)
-
-
-def frame_documents(
-    batches: Iterator[pa.RecordBatch], at: int, options: ReadOptions, tally: Tally
 ) -> Iterator[tuple[pa.StringArray, pa.RecordBatch]]:
-    """The checked documents in column `at`, each run of them with its rows."""
+    """Runs of checked documents, each with its rows.
+
+    `holders` has the real name and the place of each column that may hold the text.
+    """
     for batch in batches:
-        for documents, rows in pieces(batch.column(at), _FRAME, None, options, tally):
+        named = batch.select(list(holders.values())).rename_columns(list(holders))
+        for documents, rows in pieces(
+            text_of(named, _FRAME, options), _FRAME, None, options, tally
+        ):
             tally.count(documents)
             yield documents, batch[rows]

@@ -237,14 +237,14 @@ def open_source(
             f"{error} A list of strings is taken for paths: if these are documents, pass "
             "iter(texts)."
         ) from None
-    files = checked_files(listing.files, options, storage, columns)
+    files, warnings = checked_files(listing.files, options, storage, columns)
     return Source(
         name,
         options,
         files=files,
         origins=listing.origins,
         description=listing.describe(),
-        warnings=listing.warnings(),
+        warnings=listing.warnings() + warnings,
     )
 
 

@@ -10,17 +10,13 @@ from bpe_spark.commands.encode.encoding import Encoding
 from bpe_spark.commands.encode.folder import Part
 from bpe_spark.commands.encode.parquet import IDS
 from bpe_spark.commands.encode.writers import encoded_batch
+from bpe_spark.corpus.columns import text_holders
 from bpe_spark.corpus.documents import Tally
 from bpe_spark.corpus.ranges import FileRange, work_bytes
 from bpe_spark.engine.cluster import Cluster, Task
 from bpe_spark.errors import BpeSparkError, LongWordError
 from bpe_spark.settings.reading import ReadOptions
-from bpe_spark.stages.reading import (
-    frame_batches,
-    frame_documents,
-    map_frame,
-    read_ranges,
-)
+from bpe_spark.stages.reading import frame_documents, map_frame, read_ranges
 from bpe_spark.stages.sources import Source
 from bpe_spark.tokenizer.encoder import Encoder
 
@@ -72,30 +68,28 @@ def encode_frame(cluster: Cluster, encoding: Encoding, frame: Any) -> dict[int, 
     A DataFrame may deal its rows differently each time that it runs, so no part is recorded for a
     later run, and those that count are the ones whose attempts Spark accepts.
     """
-    names = [encoding.options.text_column, *encoding.columns]
-    return dict(map_frame(cluster, "encode", partial(_on_frame, encoding), frame, names))
-
-
-def _on_frame(encoding: Encoding, task: Task, batches: Iterator[pa.RecordBatch]) -> Part:
-    tally = Tally()
-    checked = frame_batches(task, batches, encoding.options, tally, encoding.columns)
-    return encoding.part(task, checked, tally)
+    options, columns = encoding.options, encoding.columns
+    return dict(map_frame(cluster, "encode", encoding.part, frame, options, columns))
 
 
 def with_ids(frame: Any, encoder: Encoder, options: ReadOptions) -> Any:
     """`frame` with a last column of ids, in place of any that it had."""
     from bpe_spark.engine.spark.frames import with_ids_column
 
-    if options.text_column != IDS:
+    names = text_holders(frame.columns, options)
+    if IDS not in names:
         frame = frame.drop(IDS)
-    at = frame.columns.index(options.text_column)
-    return with_ids_column(frame, IDS, partial(_append_ids, encoder, at, options))
+    holders = {name: frame.columns.index(name) for name in names}
+    return with_ids_column(frame, IDS, partial(_append_ids, encoder, holders, options))
 
 
 def _append_ids(
-    encoder: Encoder, at: int, options: ReadOptions, batches: Iterator[pa.RecordBatch]
+    encoder: Encoder,
+    holders: Mapping[str, int],
+    options: ReadOptions,
+    batches: Iterator[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
-    for documents, rows in frame_documents(batches, at, options, Tally()):
+    for documents, rows in frame_documents(batches, holders, options, Tally()):
         ids, offsets = encoder.encode(documents)
-        column = encoded_batch(ids.astype("int32"), offsets, rows.select([at])).column(0)
+        column = encoded_batch(ids.astype("int32"), offsets, rows.select([0])).column(0)
         yield rows.append_column(IDS, column)
