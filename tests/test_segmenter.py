@@ -171,8 +171,9 @@ def test_an_unknown_character_with_no_unknown_token():
     spec = file_of({"type": "Unigram", "vocab": [["a", -1.0]], "unk_id": None})
     segmenter = Segmenter(spec, SplitSettings(()))
     assert segmenter.apply(Words.of({b"aa": 1})).symbols.tolist() == [0, 0]
-    with pytest.raises(BpeSparkError, match="no unknown token"):
-        segmenter.apply(Words.of({b"ab": 1}))
+    for _ in range(2):  # A failure leaves nothing in the cache.
+        with pytest.raises(BpeSparkError, match="no unknown token"):
+            segmenter.apply(Words.of({b"ab": 1}))
 
 
 @pytest.mark.parametrize(

@@ -12,17 +12,16 @@ import numpy as np
 
 from bpe_spark.bpe.pairs import PART, PairSet, pair_key, spread
 from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, pointer
-from bpe_spark.kernels.points import END, NO_ID, Alphabet, Points, point_at
+from bpe_spark.kernels.points import END, NO_ID, Alphabet, Points, decoded
 
 # The codes of fragments lie beyond Unicode: a first byte, two first bytes, or a last byte.
 _ONE_BYTE, _TWO_BYTES = 0x200000, 0x300000
+_SPACE = 0x20
 _INSIDE = -1  # The side of a token that ends or starts inside a character.
 _STICKY = 0xFFFFFFFF  # For a character that is never cut from its neighbours.
 
 
 class Cuts(NamedTuple):
-    singles: Array
-    """The code point of each ASCII byte."""
     joined: PairSet
     """The pairs of sides that some merge joins."""
     fragments: Array
@@ -30,6 +29,8 @@ class Cuts(NamedTuple):
 
     It has no rows if every character starts whole.
     """
+    ascii_cuts: Array
+    """What those two come to for each pair of ASCII characters: 1 where they are cut."""
 
     @classmethod
     def of_characters(
@@ -37,25 +38,38 @@ class Cuts(NamedTuple):
     ) -> "Cuts":
         """`pairs` are rows of `tokens`. `sticky` flags code points, and last all higher ones."""
         lasts, firsts = tokens.points[tokens.ends.astype(int) - 1], tokens.points[tokens.starts]
-        joined = PairSet.of(np.column_stack([lasts[pairs[:, 0]], firsts[pairs[:, 1]]]))
-        sides = np.empty(0) if sticky is None else np.where(sticky, _STICKY, np.arange(len(sticky)))
-        return cls(alphabet.singles, joined, np.column_stack([sides, sides]).astype(np.uint32))
+        space = alphabet.singles[_SPACE]  # Sides are as the text has them.
+        lasts[lasts == space] = firsts[firsts == space] = _SPACE
+        sides = np.empty(0)
+        if sticky is not None:
+            sides = np.where(sticky, _STICKY, np.arange(len(sticky)))
+            sides[_SPACE] = _STICKY if sticky[space] else _SPACE
+        fragments = np.column_stack([sides, sides]).astype(np.uint32)
+        return cls._of(lasts[pairs[:, 0]], firsts[pairs[:, 1]], fragments)
 
     @classmethod
     def of_bytes(cls, tokens: Points, pairs: Array, byte_ids: Array, heads: Array) -> "Cuts":
         """`tokens` are spelled in bytes. `heads` are those of `characters.head_table`."""
         sides = np.empty((3, len(tokens.starts)), np.int64)
         _find_sides(*tokens, sides)
-        lasts, (firsts, leads) = sides[0, pairs[:, 0]], sides[1:, pairs[:, 1]]
-        joins = np.column_stack([np.tile(lasts, 2), np.append(firsts, leads)])
-        wanted = (joins[:, 0] != _INSIDE) & (joins[:, 1] != _INSIDE)
+        lefts, rights = np.tile(sides[0, pairs[:, 0]], 2), sides[1:, pairs[:, 1]].ravel()
+        wanted = (lefts != _INSIDE) & (rights != _INSIDE)
         fragments = np.full((len(heads) + 1, 2), _STICKY, np.uint32)
         _find_fragments(byte_ids, heads, fragments)
-        return cls(Alphabet.utf8().singles, PairSet.of(joins[wanted]), fragments)
+        return cls._of(lefts[wanted], rights[wanted], fragments)
+
+    @classmethod
+    def _of(cls, lefts: Array, rights: Array, fragments: Array) -> "Cuts":
+        keys = np.sort(lefts.astype(np.uint64) << np.uint64(32) | rights.astype(np.uint64))
+        joins = keys[np.diff(keys, prepend=~keys[:1]) != 0].view(np.uint32).reshape(-1, 2)[:, ::-1]
+        ascii_cuts, sticky = np.ones((0x80, 0x80), np.uint8), fragments[:0x80, 0] == _STICKY
+        ascii_cuts[*joins[joins.max(axis=1) < 0x80].T] = 0
+        ascii_cuts[np.flatnonzero(sticky)] = ascii_cuts[:, np.flatnonzero(sticky)] = 0
+        return cls(PairSet.of(joins), fragments, ascii_cuts)
 
     def pieces(self, text: Array, offsets: Array) -> Iterator[Array]:
         """Yield `offsets` in consecutive blocks, with the cuts among them."""
-        tables, end = (self.singles, *self.joined, self.fragments), offsets.item(-1)
+        tables, end = (*self.joined, self.fragments, self.ascii_cuts), offsets.item(-1)
         at = piece = offsets.item(0)
         word, before = 0, END
         while at < end:
@@ -124,10 +138,10 @@ def _joins(bits: Pointer, shift: int, left: int, right: int) -> int:
 def _cut(
     text: Array,
     offsets: Array,
-    singles: Array,
     bits: Array,
     shift: int,
     fragments: Array,
+    ascii_cuts: Array,
     piece: int,
     at: int,
     word: int,
@@ -139,17 +153,23 @@ def _cut(
     `at` is in `word`, and `before` is the code point before it, or `END`. Returns the number of
     `cuts`, and those three for the next call.
     """
-    read, single, bit, write = pointer(text), pointer(singles), pointer(bits), pointer(cuts)
+    read, bit, write, ascii_cut = pointer(text), pointer(bits), pointer(cuts), pointer(ascii_cuts)
     side, highest = pointer(fragments), len(fragments) - 1
     stop, found, write[0] = min(at + PART, offsets[-1]), int64(piece < at), piece
     while at < stop:
         end = int64(offsets[word + 1])
-        while at < min(end, stop):
-            lead, write[found] = read[at], at
-            if lead >= 0x80 and (lead < 0xC0 or at + 2 + (lead >= 0xE0) + (lead >= 0xF0) > end):
+        until = min(end, stop)
+        while at < until:
+            point, write[found] = int64(read[at]), at
+            if point | before < 0x80:
+                at, found, before = at + 1, found + ascii_cut[before << 7 | point], point
+                continue
+            if point < 0x80:
+                at += 1
+            elif point < 0xC0 or at + 2 + (point >= 0xE0) + (point >= 0xF0) > end:
                 point, at = _ONE_BYTE, at + 1  # A byte-level word may hold part of a character.
             else:
-                point, at = point_at(read, at, single, 0x80)
+                point, at = decoded(read, at)
             joined = _joins(bit, shift, before, point)
             if highest >= 0:
                 left, right = side[2 * min(before, highest) + 1], side[2 * min(point, highest)]

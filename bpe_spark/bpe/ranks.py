@@ -8,8 +8,17 @@ import heapq
 
 import numpy as np
 
-from bpe_spark.kernels.jit import Array, Pointer, greatest32, helper, int64, kernel, pointer
-from bpe_spark.kernels.perfect import Opened, PerfectTable, find_pair, opened
+from bpe_spark.kernels.jit import (
+    Array,
+    Pointer,
+    greatest32,
+    helper,
+    int64,
+    kernel,
+    on_stack,
+    pointer,
+)
+from bpe_spark.kernels.perfect import Opened, PerfectTable, find_all, find_pair, key_of, opened
 
 LONG_WORD = 1024
 """Beyond this many symbols, a heap finds the best pair more quickly than a scan does."""
@@ -66,6 +75,7 @@ def _merge_short(ids: Array, offsets: Array, pilots: Array, slots: Array, scratc
     priority, result, width = pointer(scratch[0]), pointer(scratch[1]), pointer(scratch[2])
     start_of, end_of, place_of = pointer(scratch[3]), pointer(scratch[4]), pointer(scratch[5])
     new_pairs, word, words, any_long = pointer(scratch[6]), 0, len(offsets) - 1, False
+    keys, found = on_stack(_BLOCK), on_stack(_BLOCK)
     while word < words:
         first, active = int64(offset[word]), 0
         if offset[word + 1] - first > LONG_WORD:
@@ -81,8 +91,10 @@ def _merge_short(ids: Array, offsets: Array, pilots: Array, slots: Array, scratc
         for at in range(size):
             width[at] = 1
         for at in range(size - 1):
-            merge = find_pair(ranks, token[at], token[at + 1])
-            priority[at], result[at] = merge >> 32, merge & _LOW_HALF
+            keys[at] = key_of(token[at], token[at + 1])
+        find_all(ranks, keys, size - 1, found)
+        for at in range(size - 1):
+            priority[at], result[at] = int64(found[at]) >> 32, int64(found[at]) & _LOW_HALF
         for index in range(active):
             priority[int64(end_of[index]) - 1] = 0
         while active:
@@ -105,7 +117,10 @@ def _merge_short(ids: Array, offsets: Array, pilots: Array, slots: Array, scratc
                 priority[at] = priority[gone] = 0
             for index in range(pairs):
                 at = int64(new_pairs[index])
-                merge = find_pair(ranks, token[at], token[at + width[at]])
+                keys[index] = key_of(token[at], token[at + width[at]])
+            find_all(ranks, keys, pairs, found)
+            for index in range(pairs):
+                at, merge = int64(new_pairs[index]), int64(found[index])
                 priority[at], result[at] = merge >> 32, merge & _LOW_HALF
     return any_long
 

@@ -33,18 +33,19 @@ class Memo:
         self._table = Table(symbol_type, keys, most_words, arena_share=_LONG_KEYS_SHARE)
         self._room = min(int(memory * _IDS_SHARE) // np.dtype(id_type).itemsize, 1 << 30)
         self._ids = np.empty(self._room + SPARE, id_type)
-        self._used, self._full = 1, False  # No result is at 0, so a value of 0 means none.
+        self._used, self._stale = 1, False  # No result is at 0, so a value of 0 means none.
 
     def look_up(self, symbols: Array, starts: Array, ends: Array) -> tuple[Array, Array]:
         """Some ids, and for each word: its place among them << 32 | its number of ids.
 
         They hold until the next call. No word may be over `MAX_WORD_BYTES` symbols.
         """
-        if self._full or self._used > self._room:
+        if self._stale or self._used > self._room:
             self._table.clear()
             self._used = 1
+        self._stale = True  # Until the new words have their values: `segment` may raise.
         places = np.full(len(starts), -1)
-        self._full = self._table.add(symbols, starts, ends, places=places) < len(starts)
+        full = self._table.add(symbols, starts, ends, places=places) < len(starts)
         values, rows = self._table.slots.ravel().view(np.int64), np.empty(len(starts), np.int64)
         rows = rows[: _list_new(places, values, rows)]
         ids, offsets = self._segment(symbols, starts[rows], ends[rows])
@@ -54,6 +55,7 @@ class Memo:
             self._ids[:first] = earlier[:first]
         self._ids[first : self._used] = ids
         _record(rows, offsets, first, values, places)
+        self._stale = full
         return self._ids, places
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, pointer
+from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, pointer, prefetch
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _PILOT_SPREAD = np.uint64(0x243F6A8885A308D3)
@@ -57,9 +57,26 @@ def opened(pilots: Array, slots: Array) -> Opened:
 def find_pair(table: Opened, left: int, right: int) -> int:
     """The value of a pair of uint32, or 0."""
     pilots, buckets, cells, slots = table
-    key = (np.uint64(left) << _HALF | np.uint64(right)) * _ODD
+    key = key_of(left, right)
     cell = 2 * slot_of(key, pilots[below(key, buckets)], slots)
     return int64(cells[cell + 1]) & -int64(cells[cell] == key)
+
+
+@helper
+def key_of(left: int, right: int) -> np.uint64:
+    return (np.uint64(left) << _HALF | np.uint64(right)) * _ODD
+
+
+@helper
+def find_all(table: Opened, keys: Pointer, count: int, values: Pointer) -> None:
+    """Write the value, or 0, of each of `count` keys. Slots are all asked for, and then read."""
+    pilots, buckets, cells, slots = table
+    for row in range(count):
+        values[row] = cell = 2 * slot_of(keys[row], pilots[below(keys[row], buckets)], slots)
+        prefetch(cells, cell)
+    for row in range(count):
+        cell = int64(values[row])
+        values[row] = int64(cells[cell + 1]) & -int64(cells[cell] == keys[row])
 
 
 @helper

@@ -28,6 +28,11 @@ class Points(NamedTuple):
         points[ends] = END
         return cls(points, ends - lengths, ends)
 
+    @classmethod
+    def between_ends(cls, points: Array) -> "Points":
+        ends = np.flatnonzero(points == END).astype(np.uint32)
+        return cls(points, np.append(np.uint32(0), ends[:-1] + 1), ends)
+
 
 class Alphabet(NamedTuple):
     """`singles` has the code point of each byte that is a character alone. The rest is UTF-8."""
@@ -69,12 +74,9 @@ def room_for(text: Array, starts: Array, ends: Array) -> int:
 
 
 @helper
-def point_at(text: Pointer, at: int, singles: Pointer, single_bytes: int) -> tuple[int, int]:
-    """The code point that starts at `at`, and where the next starts."""
-    lead = int64(text[at])
-    if lead < single_bytes:
-        return int64(singles[lead]), at + 1
-    second = int64(text[at + 1]) & 0x3F
+def decoded(text: Pointer, at: int) -> tuple[int, int]:
+    """The code point of the two to four bytes from `at` on, and where they end."""
+    lead, second = int64(text[at]), int64(text[at + 1]) & 0x3F
     if lead < 0xE0:
         return (lead & 0x1F) << 6 | second, at + 2
     three = (lead & 0x0F) << 12 | second << 6 | int64(text[at + 2]) & 0x3F
@@ -111,7 +113,10 @@ def _read(
     for word in range(len(starts)):
         at, end, firsts[word] = int64(starts[word]), int64(ends[word]), to
         while at < end:
-            write[to], at = point_at(read, at, single, len(singles))
+            if read[at] < len(singles):
+                write[to], at = single[read[at]], at + 1
+            else:
+                write[to], at = decoded(read, at)
             to += 1
         lasts[word], write[to] = to, END
         to += 1

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_spark.kernels.jit import Array, helper, int64, kernel, pointer
-from bpe_spark.kernels.perfect import Opened, PerfectTable, find_pair, opened
+from bpe_spark.kernels.jit import Array, helper, int64, kernel, on_stack, pointer
+from bpe_spark.kernels.perfect import Opened, PerfectTable, find_all, find_pair, key_of, opened
 from bpe_spark.kernels.points import Points
 
 ROOT = 1
@@ -53,7 +53,7 @@ class Trie(NamedTuple):
     def longest(self, points: Array, starts: Array) -> Array:
         """The longest token at each of `starts`, or `NO_MATCH`. It never spans an `END`."""
         found = np.empty(len(starts), np.int32)
-        _longest(points, starts, *self.edges, np.empty((3, _BATCH), np.int64), found)
+        _longest(points, starts, *self.edges, np.empty((2, _BATCH), np.int64), found)
         return found
 
     def whole(self, words: Points) -> Array:
@@ -67,7 +67,11 @@ class Trie(NamedTuple):
 @helper
 def step(edges: Opened, node: int, point: int) -> tuple[int, int]:
     """The next node or 0, and the token that `point` completes or `NO_MATCH`."""
-    value = find_pair(edges, node, point)
+    return _unpacked(find_pair(edges, node, point))
+
+
+@helper
+def _unpacked(value: int) -> tuple[int, int]:
     return value >> 32, (value & _LOW_HALF) - 1
 
 
@@ -85,23 +89,22 @@ def _longest(
 ) -> None:
     """One walk waits on memory at every step, so a batch of them take each step together.
 
-    `scratch` has rows for the walks that are still on the trie: which they are, their nodes, and
-    the tokens that they have just completed.
+    `scratch` has rows for the walks that are still on the trie: which they are, and their nodes.
     """
     edges, text, start_of = opened(pilots, slots), pointer(points), pointer(starts)
-    walk_of, node_of, token_of = pointer(scratch[0]), pointer(scratch[1]), pointer(scratch[2])
-    best = pointer(found)
+    walk_of, node_of, best = pointer(scratch[0]), pointer(scratch[1]), pointer(found)
+    keys, values = on_stack(_BATCH), on_stack(_BATCH)
     for first in range(0, len(starts), _BATCH):
         walking, depth = min(_BATCH, len(starts) - first), 0
         for index in range(walking):
             walk_of[index], node_of[index], best[first + index] = first + index, ROOT, NO_MATCH
         while walking:
             for index in range(walking):
-                point = text[int64(start_of[walk_of[index]]) + depth]
-                node_of[index], token_of[index] = step(edges, node_of[index], point)
+                keys[index] = key_of(node_of[index], text[int64(start_of[walk_of[index]]) + depth])
+            find_all(edges, keys, walking, values)
             walked, walking, depth = walking, 0, depth + 1
             for index in range(walked):
-                walk, node, token = walk_of[index], node_of[index], token_of[index]
+                walk, (node, token) = walk_of[index], _unpacked(int64(values[index]))
                 best[walk] ^= (best[walk] ^ token) & ~(token >> 63)  # Unless it is NO_MATCH.
                 walk_of[walking], node_of[walking] = walk, node
                 walking += node != 0

@@ -15,7 +15,7 @@ from bpe_spark.storage.records import Json
 from bpe_spark.text.splitter import SplitSettings, Splitter
 from bpe_spark.tokenizer.encoding.line_cache import LONGEST_LINE, LineCache
 from bpe_spark.tokenizer.encoding.segmenter import Segmenter, id_dtype
-from bpe_spark.tokenizer.encoding.tables import UnsupportedModel
+from bpe_spark.tokenizer.encoding.tables import UnsupportedModel, check_model
 from bpe_spark.tokenizer.encoding.word_cache import NO_TOKEN
 from bpe_spark.tokenizer.libraries import LibraryEncoder, limit_threads
 from bpe_spark.tokenizer.pipeline import UnsupportedPipeline, read_pipeline
@@ -44,8 +44,10 @@ class Encoder:
         self.threads = threads
         self._engine: _Kernels | LibraryEncoder
         try:
-            self._engine = _Kernels(spec, memory, split_special_tokens)
-            self.engine, vocab = "bpe-spark's kernels", token_ids(spec)
+            check_model(spec)
+            vocab = token_ids(spec)
+            self._engine = _Kernels(spec, vocab, memory, split_special_tokens)
+            self.engine = "bpe-spark's kernels"
         except (UnsupportedPipeline, UnsupportedModel) as reason:
             self._engine = LibraryEncoder(spec, split_special_tokens)
             vocab = self._engine.vocab()
@@ -110,11 +112,13 @@ def _id_of(role: str, token: str | None, vocab: Mapping[str, int], spec: Json) -
 class _Kernels:
     """Training's splitter, and the model's own kernels behind a cache of words."""
 
-    def __init__(self, spec: Json, memory: int | None, split_special_tokens: bool) -> None:
+    def __init__(
+        self, spec: Json, vocab: Mapping[str, int], memory: int | None, split_special_tokens: bool
+    ) -> None:
         split = read_pipeline(spec, split_special_tokens).split
-        self._segmenter, self.splitter = Segmenter(spec, split, memory), Splitter(split)
-        vocab = token_ids(spec)
+        self.splitter = Splitter(split)
         self._added_ids = np.array([vocab[token] for token in split.special_tokens], np.int64)
+        self._segmenter = Segmenter(spec, split, memory, self._added_ids.max(initial=0) + 1)
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is a thread's own."""

@@ -13,7 +13,7 @@ from bpe_spark.text.characters import BYTE_CHARACTERS, SPACE_MARKER
 from bpe_spark.text.splitter import SplitSettings
 from bpe_spark.tokenizer.encoding.tables import nbytes, read_tables
 from bpe_spark.tokenizer.encoding.word_cache import NO_TOKEN, WordCache
-from bpe_spark.tokenizer.tokenizer_json import is_byte_level, token_ids
+from bpe_spark.tokenizer.tokenizer_json import is_byte_level
 
 _USUAL_MEMORY = 64 << 20
 _TABLE_COPIES = 2  # A worker holds the tables, and for a while the message that they came in.
@@ -24,16 +24,20 @@ class Segmenter:
 
     It pickles as its `tables`, which are plain arrays. Each process adds a cache at the first use,
     so that both take about `memory` bytes, if that is given. It serves one thread at a time, and
-    so does each `copy` of it.
+    so does each `copy` of it. Its `dtype` holds the model's ids, and any under `least_ids`.
     """
 
-    def __init__(self, spec: Json, split: SplitSettings, memory: int | None = None) -> None:
+    def __init__(
+        self, spec: Json, split: SplitSettings, memory: int | None = None, least_ids: int = 0
+    ) -> None:
         if is_byte_level(spec):
             alphabet = Alphabet.of_bytes(BYTE_CHARACTERS)
         else:
             alphabet = Alphabet.utf8(SPACE_MARKER if split.space_marker else " ")
         self.tables = read_tables(spec, alphabet)
-        self.dtype = id_dtype(max(token_ids(spec).values()) + 1)
+        vocab = spec["model"]["vocab"]
+        highest = max(vocab.values()) if isinstance(vocab, dict) else len(vocab) - 1
+        self.dtype = id_dtype(max(highest + 1, least_ids))
         needed = _TABLE_COPIES * nbytes(self.tables)
         if memory is None:
             memory = needed + _USUAL_MEMORY

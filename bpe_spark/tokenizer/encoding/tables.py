@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from itertools import chain
-from operator import add, itemgetter
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ import pyarrow as pa
 from bpe_spark.bpe.encoding import LAST, WITHIN, BpeTables, Unknown
 from bpe_spark.bpe.merging import MAX_TOKENS
 from bpe_spark.kernels.jit import Array, kernel
-from bpe_spark.kernels.points import NO_ID, Alphabet, Points
+from bpe_spark.kernels.points import END, NO_ID, Alphabet, Points
+from bpe_spark.kernels.table import Table
 from bpe_spark.kernels.trie import Trie
 from bpe_spark.kernels.words import from_strings, to_column
 from bpe_spark.storage.records import Json
@@ -23,6 +24,7 @@ Tables = BpeTables | UnigramTables | WordPieceTables | WordLevelTables
 """Each has `segment(text, starts, ends)`, which gives the ids of some words and their offsets."""
 
 _LONGEST_IN_TRIE = 4096  # A trie is built a level at a time.
+_MERGES_AT_A_TIME = 1 << 14
 _POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(309)])
 
 
@@ -30,17 +32,20 @@ class UnsupportedModel(Exception):
     """Our kernels cannot reproduce this model. The message completes "because …"."""
 
 
-def read_tables(spec: Json, alphabet: Alphabet) -> Tables:
-    """For words whose bytes are to be read by `alphabet`."""
-    readers: dict[str, Callable[[Json, Alphabet], Tables]]
-    readers = {"BPE": _bpe, "Unigram": _unigram, "WordPiece": _wordpiece, "WordLevel": _word_level}
+def check_model(spec: Json) -> None:
+    """Raises `UnsupportedModel` for a file whose model we cannot even read."""
     if spec.get("version") != "1.0":
         raise UnsupportedModel(f"its file has version {spec.get('version')}, not 1.0")
-    if (kind := model_type(spec)) not in readers:
-        raise UnsupportedModel(f"its model is {kind}")
+    if model_type(spec) not in _READERS:
+        raise UnsupportedModel(f"its model is {model_type(spec)}")
     if not spec["model"]["vocab"]:
         raise UnsupportedModel("its vocabulary is empty")
-    return readers[kind](spec["model"], alphabet)
+
+
+def read_tables(spec: Json, alphabet: Alphabet) -> Tables:
+    """For words whose bytes are to be read by `alphabet`."""
+    check_model(spec)
+    return _READERS[model_type(spec)](spec["model"], alphabet)
 
 
 def nbytes(tables: Any) -> int:
@@ -50,19 +55,48 @@ def nbytes(tables: Any) -> int:
 
 def merge_ids(model: Json) -> Array:
     """A row of (left, right, merged) ids for each merge of a BPE model."""
-    vocab, merges = model["vocab"], model["merges"]
-    joined = bool(merges) and isinstance(merges[0], str)  # Older files have "left right".
-    names = " ".join(merges).split(" ") if joined else list(chain.from_iterable(merges))
-    if len(names) != 2 * len(merges):
+    return _merge_ids(model, Points.of(list(model["vocab"])), _ids(model["vocab"]))
+
+
+def _merge_ids(model: Json, tokens: Points, ids: Array) -> Array:
+    """Python's own look-ups would take half a second for Gemma."""
+    slots, keys = 48 * (len(ids) + 8), 4 * len(tokens.points)
+    table = Table(np.uint32, slots + keys, arena_share=keys / (slots + keys))
+    values, places = table.slots.ravel().view(np.int64), np.empty(len(ids), np.int64)
+    table.add(*tokens, places=places)
+    values[places] = ids.astype(np.int64) + 1
+    merges, prefix = model["merges"], len(model.get("continuing_subword_prefix") or "")
+    rows = np.empty((len(merges), 3), np.int64)
+    for first in range(0, len(merges), _MERGES_AT_A_TIME):
+        parts = _parts(merges[first : first + _MERGES_AT_A_TIME])
+        for columns, names in (slice(2), parts), (slice(2, 3), _joined(parts, prefix)):
+            places = np.empty(len(names.starts), np.int64)
+            if table.add(*names, places=places) < len(places) or not values[places].all():
+                raise UnsupportedModel("a merge names a token that is not in its vocabulary")
+            found = rows[first : first + _MERGES_AT_A_TIME, columns]
+            found[:] = values[places].reshape(found.shape) - 1
+    return rows
+
+
+def _parts(merges: list[Any]) -> Points:
+    """The left and the right token of each merge, in turn. Older files have "left right"."""
+    if isinstance(merges[0], str):
+        points = np.frombuffer(bytearray(" ".join([*merges, ""]), "utf-32-le"), np.uint32)
+        points[points == ord(" ")] = END
+        parts = Points.between_ends(points)
+    else:
+        parts = Points.of(list(chain.from_iterable(merges)))
+    if len(parts.starts) != 2 * len(merges):
         raise UnsupportedModel("a merge is not a pair of tokens")
-    lefts, rights = names[::2], names[1::2]
-    prefix = len(model.get("continuing_subword_prefix") or "")
-    made = map(add, lefts, [name[prefix:] for name in rights] if prefix else rights)
-    try:
-        ids = np.fromiter(map(vocab.__getitem__, chain(lefts, rights, made)), np.int64)
-    except KeyError:
-        raise UnsupportedModel("a merge names a token that is not in its vocabulary") from None
-    return np.ascontiguousarray(ids.reshape(3, -1).T)
+    return parts
+
+
+def _joined(parts: Points, prefix: int) -> Points:
+    """Each two `parts` as one token, without the `prefix` characters that start the second."""
+    ends, kept = parts.ends, np.ones(len(parts.points), bool)
+    for step in range(prefix + 1):
+        kept[np.minimum(ends[::2] + step, ends[1::2] - 1)] = False
+    return Points.between_ends(parts.points[kept])
 
 
 def _bpe(model: Json, alphabet: Alphabet) -> BpeTables:
@@ -76,11 +110,12 @@ def _bpe(model: Json, alphabet: Alphabet) -> BpeTables:
     suffix = model.get("end_of_word_suffix") or ""
     if (prefix or suffix) and model.get("byte_fallback"):
         raise UnsupportedModel("it falls back on bytes, and marks tokens with a prefix or a suffix")
-    tokens, merges = Points.of(list(vocab)), merge_ids(model)
+    tokens = Points.of(list(vocab))
+    merges = _merge_ids(model, tokens, ids)
     symbols = _symbols(tokens, ids, prefix, suffix, alphabet)
     every_byte = alphabet.byte_level and (symbols[:, alphabet.singles] != NO_ID).all()
     unknown = _unknown({"vocab": vocab} if every_byte else model)
-    if np.isin(merges[:, :2], unknown.ids).any():
+    if len(unknown.ids) and np.isin(merges[:, :2], unknown.ids).any():
         raise UnsupportedModel("a merge uses its unknown token or one of its byte tokens")
     tables = BpeTables.of(alphabet, tokens, ids, merges, symbols, unknown)
     return tables.with_whole_words(_short(tokens), ids) if model.get("ignore_merges") else tables
@@ -133,6 +168,14 @@ def _unigram(model: Json, alphabet: Alphabet) -> UnigramTables:
     byte_ids = _byte_ids(dict(zip(names, range(len(names)), strict=True)) if fallback else {})
     unknown = NO_ID if model.get("unk_id") is None else model["unk_id"]
     return UnigramTables.of(alphabet, _short(Points.of(names)), scores, byte_ids, unknown)
+
+
+_READERS: dict[str, Callable[[Json, Alphabet], Tables]] = {
+    "BPE": _bpe,
+    "Unigram": _unigram,
+    "WordPiece": _wordpiece,
+    "WordLevel": _word_level,
+}
 
 
 def _ids(vocab: Mapping[str, int]) -> Array:

@@ -39,7 +39,7 @@ _BLOCK = 1 << 16  # The most words in one call of a kernel, and about the most b
 _PENDING = 1 << 18  # Bytes of text looked up before their misses are encoded.
 _MOST_PENDING_WORDS = _PENDING + _BLOCK
 # Beyond these sizes, the waits for memory cost more than the further hits save.
-_MOST_LINE_BYTES, _MOST_MEMO_BYTES = 32 << 20, 96 << 20
+_MOST_LINE_BYTES, _MOST_MEMO_BYTES = 8 << 20, 64 << 20
 _ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
 _MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
 _LOW_HALF = 0xFFFFFFFF
