@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from bpe_spark.commands.encode.command import encode
     from bpe_spark.commands.estimate.command import estimate
     from bpe_spark.commands.evaluate.command import evaluate
+    from bpe_spark.commands.prune.command import prune
     from bpe_spark.commands.train.command import train
     from bpe_spark.tokenizer.tokenizer import Tokenizer
 
@@ -28,6 +29,7 @@ __all__ = [
     "encode",
     "estimate",
     "evaluate",
+    "prune",
     "train",
 ]
 

@@ -16,7 +16,6 @@ from bpe_spark.kernels.words import to_strings
 from bpe_spark.models.char_bpe import CharBpe
 from bpe_spark.settings.text import TextOptions
 from bpe_spark.settings.training import TrainOptions
-from bpe_spark.storage.files import Storage
 from bpe_spark.text import bert
 from bpe_spark.text.repertoire import PUNCTUATION_SINCE_8, characters
 from bpe_spark.text.splitter import SplitSettings, Splitter
@@ -107,7 +106,7 @@ def test_words_are_berts_for_every_code_point_and_sequence(options):
 
 
 def test_words_are_those_of_a_sentencepiece_style_file():
-    split = CharBpe(TextOptions(model="char-bpe"), TrainOptions(), Storage()).split
+    split = CharBpe(TextOptions(model="char-bpe"), TrainOptions(), None).split
     texts = joined(IN_USE, "x", 40) + tricky_texts(5000) + mixed_text(200)
     spec = wrapped(split, bpe_model(BYTE_TOKENS))
     assert list(map(name_of, words_of(split, texts))) == their_words(spec, texts)

@@ -16,6 +16,7 @@ from bpe_spark.settings.option import declared_in
 from bpe_spark.settings.requests import (
     CountRequest,
     EstimateRequest,
+    PruneRequest,
     Request,
     TrainRequest,
 )
@@ -55,6 +56,7 @@ def _unused_evaluation_folder() -> dict[str, Any]:
 
 COMMANDS = [
     _command("train", TrainRequest, needs_output=True),
+    _command("prune", PruneRequest, needs_output=True),
     _command("count", CountRequest, needs_output=True),
     _command("encode", EncodeRequest, needs_output=True),
     _command("decode", DecodeRequest, arguments=[click.Argument(["shards"])]),

@@ -9,12 +9,13 @@ from bpe_spark.models.model import Model
 from bpe_spark.settings.mixture import Mixture
 from bpe_spark.settings.text import ROLES, TextOptions
 from bpe_spark.settings.training import USUAL_COVERAGE, TrainOptions
+from bpe_spark.stages.languages import Languages
 from bpe_spark.stages.sources import Source
 from bpe_spark.storage.records import Json, fingerprint
 from bpe_spark.text.pattern import SUPERWORDS, resolve
 
-# Checkpoints serve any size. The weights are with the inputs, and the base is with the model.
-_KNOWN_OTHERWISE = ("vocab_size", "weights", "base")
+# Checkpoints serve any size. The weights are with the inputs, and a parent is with the model.
+_KNOWN_OTHERWISE = ("vocab_size", "add_tokens", "weights", "base", "like")
 _MOST_FILES_RECORDED = 1000
 
 
@@ -27,6 +28,7 @@ class RunIdentity:
     mixture: Mixture
     model: Model
     sources: Sequence[Source]
+    languages: Languages | None = None
 
     @cached_property
     def key(self) -> str:
@@ -55,13 +57,14 @@ class RunIdentity:
         """As they were given."""
         given = asdict(self.text) | asdict(self.train) | vars(self.mixture)
         kept = {name: value for name, value in given.items() if name not in _KNOWN_OTHERWISE}
-        return kept | self.model.identity
+        parity = {"parity": self.languages.identity()} if self.languages else {}
+        return kept | self.model.identity | parity
 
     @property
     def _defaults(self) -> Json:
         """What each option that may be left out then comes to."""
         text = self.text
-        if self.train.base:
+        if self.train.parent:
             return {}
         return {
             "pattern": "gpt2" if text.model == "byte-bpe" else None,
@@ -96,7 +99,7 @@ class RunIdentity:
 
     def _spellings(self) -> Iterator[Json]:
         """The settings, with each that is at its default both given and left out."""
-        given = self._settings
+        given = self._settings | self.model.identity_in_0_1
         usual = {n: value for n, value in self._defaults.items() if given[n] in (None, value)}
         for values in product(*({None, value} for value in usual.values())):
             yield given | dict(zip(usual, values, strict=True))

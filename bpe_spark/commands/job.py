@@ -12,14 +12,19 @@ from bpe_spark.commands.working import describe_sources, input_files, output_fol
 from bpe_spark.engine.cluster import Cluster
 from bpe_spark.engine.engine import open_engine
 from bpe_spark.errors import BpeSparkError, DamagedFileError
-from bpe_spark.models.model import Model, Run, model_for
-from bpe_spark.settings.requests import CountRequest, TrainRequest
+from bpe_spark.models.model import Model, model_for
+from bpe_spark.models.run import Run
+from bpe_spark.settings.requests import CountRequest, PruneRequest, TrainRequest
 from bpe_spark.settings.text import TextOptions
+from bpe_spark.settings.training import TrainOptions
+from bpe_spark.stages.languages import Languages, open_languages
 from bpe_spark.stages.sources import Source, named, open_sources, paths_in, session_of
 from bpe_spark.stages.word_table import WordTable, commit_table, count_sources
 from bpe_spark.storage.checkpoints import Checkpoints, remove_unrecorded
+from bpe_spark.storage.files import Storage
 from bpe_spark.storage.output import Output, ResultKind
 
+ModelBuilder = Callable[[TextOptions, TrainOptions, Storage], Model]
 _Result = TypeVar("_Result")
 _MOST_REPAIRS = 5  # A disk that goes on damaging files should stop the run.
 
@@ -28,12 +33,13 @@ _MOST_REPAIRS = 5  # A disk that goes on damaging files should stop the run.
 class Job:
     """Until `start`, it changes nothing that an earlier run left."""
 
-    request: TrainRequest | CountRequest
+    request: TrainRequest | PruneRequest | CountRequest
     cluster: Cluster
     sources: Sequence[Source]
     text: TextOptions
     """With the settings that stored counts bring."""
     model: Model
+    languages: Languages | None
 
     def output(self, kind: ResultKind, names: Iterable[str] = ()) -> Output:
         """The folder for the result. Refuses one in which that would replace an input."""
@@ -47,7 +53,8 @@ class Job:
             progress=self.cluster.progress,
             workspace=workspace,
         )
-        output.protect(input_files(self.sources, self.request.train.base))
+        translations = self.languages.translations if self.languages else ()
+        output.protect(input_files([*self.sources, *translations], self.request.train.parent))
         return output
 
     @cached_property
@@ -55,7 +62,8 @@ class Job:
         """Only its content tells whether a DataFrame is the one in the checkpoints."""
         if all(source.frame is None for source in self.sources):
             return None
-        return count_sources(self.cluster, self.sources, self.model.split, self.request.mixture)
+        mixture, apart = self.request.mixture, bool(self.languages)
+        return count_sources(self.cluster, self.sources, self.model.split, mixture, apart)
 
     @cached_property
     def identity(self) -> RunIdentity:
@@ -66,7 +74,9 @@ class Job:
                 source if source.frame is None else replace(source, digest=facts["digest"])
                 for source, facts in zip(sources, table.sources, strict=True)
             ]
-        return RunIdentity(self.text, request.train, request.mixture, self.model, sources)
+        return RunIdentity(
+            self.text, request.train, request.mixture, self.model, sources, self.languages
+        )
 
     def made(self, output: Output) -> bool:
         """Whether the result in `output` is of these inputs and settings."""
@@ -87,25 +97,40 @@ class Job:
         if self._frames_table:
             commit_table(checkpoints, "words", self._frames_table)
         checkpoints.sweep()
-        return Run(self.cluster, checkpoints, identity.sources, self.request.mixture)
+        return Run(
+            self.cluster, checkpoints, identity.sources, self.request.mixture, self.languages
+        )
 
 
 @contextmanager
-def open_job(request: TrainRequest | CountRequest, work_folder: str) -> Iterator[Job]:
+def open_job(
+    request: TrainRequest | PruneRequest | CountRequest,
+    work_folder: str,
+    build: ModelBuilder = model_for,
+) -> Iterator[Job]:
     """Open and check the inputs and the model, and claim `work_folder` in the output."""
-    folder, base = output_folder(request), request.train.base
+    folder, parent = output_folder(request), request.train.parent
     inputs, counts = named(request.inputs, request.text_column), named(request.counts)
+    parity = request if isinstance(request, TrainRequest) and request.has_languages else None
     with open_engine(request.spark or session_of(inputs + counts), request.master) as engine:
-        storage = engine.storage(folder, base, *paths_in(inputs + counts))
+        storage = engine.storage(
+            folder, parent, parity and parity.parity, *paths_in(inputs + counts)
+        )
         ours = [folder] if folder else []
-        sources = open_sources(inputs, counts, request.read, request.mixture, storage, ours)
+        sources = open_sources(
+            inputs, counts, request.read, request.mixture, storage, ours, bool(parity)
+        )
         text = with_settings_of_counts(request, sources)
-        model = model_for(text, request.train, storage)
+        model = build(text, request.train, storage)
+        languages = None
+        if parity:
+            parity.check_with(model.kind, request.train)
+            languages = open_languages(parity, sources, request.text_column, storage)
         with working(request, engine, storage, work_folder, sources) as (cluster, sources):
             check_counts(sources, text, model, request.train, cluster.progress)
             describe_sources(cluster.progress, sources)
             try:
-                yield Job(request, cluster, sources, text, model)
+                yield Job(request, cluster, sources, text, model, languages)
             except (BpeSparkError, OSError):
                 with suppress(BpeSparkError, OSError):  # This frees a disk that has filled.
                     remove_unrecorded(

@@ -7,18 +7,16 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.models.model import Model
 from bpe_spark.progress import Progress
 from bpe_spark.settings.checks import flag
-from bpe_spark.settings.requests import CountRequest, TrainRequest
+from bpe_spark.settings.requests import WordsRequest
 from bpe_spark.settings.text import TextOptions
 from bpe_spark.settings.training import TrainOptions
 from bpe_spark.stages.sources import Source
 
 
-def with_settings_of_counts(
-    request: TrainRequest | CountRequest, sources: Sequence[Source]
-) -> TextOptions:
+def with_settings_of_counts(request: WordsRequest, sources: Sequence[Source]) -> TextOptions:
     """Options that were not given are those that the first stored counts were made with."""
     stored = next((source.stored for source in sources if source.stored), None)
-    given = request.group(TextOptions)
+    given = request.text
     if not stored:
         return given
     changed = {f.name: getattr(given, f.name) for f in fields(given) if getattr(given, f.name)}
@@ -39,20 +37,24 @@ def check_counts(
     if options.superword_from and any(source.is_counts for source in sources):
         raise BpeSparkError("--superword-from counts the text again, so it cannot use --counts.")
     for stored in (source.stored for source in sources if source.stored):
-        if stored.record["settings"].get("base") and not options.base:
-            raise BpeSparkError(
-                f"{stored.folder} was counted for a --base. Give the same one here."
-            )
+        for origin in ("base", "like"):
+            if stored.record["settings"].get(origin) and not options.parent:
+                raise BpeSparkError(
+                    f"{stored.folder} was counted with {flag(origin)}. Give the same one here."
+                )
         made, wanted = asdict(stored.split), asdict(model.split)
         if len(sources) == 1 and set(made["special_tokens"]) < set(wanted["special_tokens"]):
             progress.say("special tokens that are new since the count were not cut out of its text")
             made |= {name: wanted[name] for name in ("special_tokens", "take_space")}
-        for name, value in made.items():
+        for name in stored.record["split"]:  # Those of 0.1.0 have fewer.
+            value = made[name]
             listed = name in ("special_tokens", "take_space")
             if set(value) != set(wanted[name]) if listed else value != wanted[name]:
                 option = flag({"take_space": "mask_token"}.get(name, name).removesuffix("s"))
                 if stored.text.model != text.model:
                     option = "--model"
+                if options.parent:
+                    option = f"split than that of {options.parent}"
                 raise BpeSparkError(
                     f"{stored.folder} was counted with another {option}, and counts of different "
                     "splits cannot be mixed. Count again with the same settings."

@@ -8,15 +8,16 @@ from functools import partial
 import numpy as np
 
 from bpe_spark.engine.cluster import Task
-from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.jit import Array
 from bpe_spark.kernels.words import Words
-from bpe_spark.models.model import Run
+from bpe_spark.models.run import Run
 from bpe_spark.stages.word_table import WordTable
 from bpe_spark.storage.shards import Shard
 from bpe_spark.text.characters import count_characters
 from bpe_spark.text.splitter import SplitSettings
 from bpe_spark.text.unicode import CODE_POINTS
+
+ALPHABET_TOO_LARGE = "Raise it, or lower --character-coverage"
 
 
 def covered(counts: dict[str, int], coverage: float, split: SplitSettings) -> dict[str, int]:
@@ -53,16 +54,6 @@ def character_counts(
         for cell, count in zip(found.symbols.tolist(), found.counts.tolist(), strict=True):
             counts.setdefault(chr(cell // 2), [0, 0])[cell % 2] = count
     return counts
-
-
-def check_room(size: int, least: int, held: str, characters: int = 0) -> None:
-    """Refuse a `size` under the `least`, which holds `characters` and what `held` names."""
-    if size < least:
-        if characters:
-            held += f" and an alphabet of {characters:,}. Raise it, or lower --character-coverage"
-        raise BpeSparkError(
-            f"--vocab-size {size:,} is too small: the least is {least:,}, for {held}."
-        )
 
 
 def _no_totals() -> Array:

@@ -1,68 +1,148 @@
-"""What a model gives the training job, and what the job gives it."""
+"""What all models share: where a tokenizer starts from, and how it is finished."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
 from importlib import import_module
-from typing import Protocol
+from itertools import chain
 
-from bpe_spark.engine.cluster import Cluster
-from bpe_spark.settings.mixture import Mixture
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.models.compression import bytes_per_token
+from bpe_spark.models.parent import Parent
+from bpe_spark.models.run import Run
+from bpe_spark.progress import series
+from bpe_spark.settings.checks import flag
 from bpe_spark.settings.text import TextOptions
-from bpe_spark.settings.training import TrainOptions, refuse_other_models_options
-from bpe_spark.stages.sources import Source
-from bpe_spark.stages.word_table import WordTable, word_table
-from bpe_spark.storage.checkpoints import Checkpoints
+from bpe_spark.settings.training import MAX_VOCAB_SIZE, TrainOptions, refuse_unusable_options
 from bpe_spark.storage.files import Storage
 from bpe_spark.storage.records import Json
 from bpe_spark.text.splitter import SplitSettings
+from bpe_spark.tokenizer.config import config_for, token_of
+from bpe_spark.tokenizer.exports import Provenance, file_names
 from bpe_spark.tokenizer.tokenizer import Tokenizer
+from bpe_spark.tokenizer.tokenizer_json import with_template
+from bpe_spark.tokenizer.vocabulary import needed_ids, restricted, with_special_tokens
 
 
-@dataclass
-class Run:
-    cluster: Cluster
-    checkpoints: Checkpoints
-    sources: Sequence[Source]
-    mixture: Mixture
-    figures: Json = field(default_factory=dict)
-    """What the model adds to `run.json`."""
-    remarks: list[str] = field(default_factory=list)
-    """Lines that it adds to the summary."""
-
-    def words(self, split: SplitSettings, name: str = "words") -> WordTable:
-        return word_table(self.cluster, self.checkpoints, self.sources, split, self.mixture, name)
-
-
-class Model(Protocol):
+class Model(ABC):
     """Building one checks every option that can be checked without the corpus."""
 
+    verb = "trained"
+    """What the summary says that it did."""
     split: SplitSettings
-    identity: Json
-    """Whatever, beyond the options and the corpus, the result depends on."""
-    file_names: list[str]
-    """The files that its tokenizers may have, and those that would contradict them."""
+    blank: Json
+    """The `tokenizer.json` that it starts from: with a base's tokens, or else the added ones."""
 
-    def __init__(self, text: TextOptions, options: TrainOptions, storage: Storage) -> None: ...
+    def __init__(self, text: TextOptions, options: TrainOptions, parent: Parent | None) -> None:
+        self.text, self.options, self.parent = text, options, parent
+        self.kind = parent.model if parent else text.model
+        """As `--model` names it."""
+        self.sizes = options.sizes
+        if parent and options.add_tokens:
+            self.sizes = [parent.size + options.add_tokens]
+            if self.sizes[0] > MAX_VOCAB_SIZE:
+                raise parent.refusal(f"it would have over {MAX_VOCAB_SIZE:,} tokens")
+        self.file_names = file_names(parent.folder if parent else None)
+        """The files that its tokenizers may have, and those that would contradict them."""
+
+    @property
+    def identity(self) -> Json:
+        """Whatever, beyond the options and the corpus, the result depends on."""
+        if not self.parent:
+            return {}
+        return {"base" if self.options.base else "like": self.parent.fingerprint}
+
+    @property
+    def identity_in_0_1(self) -> Json:
+        """The same, as release 0.1.0 stored it."""
+        return self.identity
+
+    def own_split(self, pattern: str) -> SplitSettings:
+        """The split that the options ask for."""
+        text = self.text
+        return SplitSettings(
+            (pattern,),
+            text.specials,
+            (text.roles["mask"],) if "mask" in text.roles else (),
+            text.normalize,
+            text.lowercase,
+            text.add_prefix_space,
+        )
+
+    def inherit(self, parent: Parent) -> None:
+        """Start from `parent`, with any new special tokens. Only a base keeps its learned ones."""
+        take_space = [] if parent.model == "wordpiece" else [self.text.roles.get("mask", "")]
+        self.blank = with_special_tokens(parent.spec, self.text.specials, take_space)
+        if not self.options.base:
+            self.blank = restricted(self.blank, needed_ids(self.blank))
+        self.split = parent.split_of(self.blank) if self.text.specials else parent.split
+
+    def check_room(self, least: int, held: str, way_out: str = "") -> None:
+        """Refuse a size under the `least`, which has room for just what `held` names."""
+        option, given = "vocab_size", self.sizes[0]
+        if self.parent and self.options.add_tokens:
+            option, given, least = "add_tokens", given - self.parent.size, least - self.parent.size
+        if given < least:
+            raise BpeSparkError(
+                f"{flag(option)} {given:,} is too small: the least is {least:,}, for {held}."
+                + (f" {way_out}." if way_out else "")
+            )
+
+    @abstractmethod
+    def learn(self, run: Run) -> list[Json]:
+        """A `tokenizer.json` for each of `sizes`. One may be smaller if the corpus runs out."""
+
+    def settings(self) -> Json:
+        """What its config holds beside the roles."""
+        return {}
 
     def train(self, run: Run) -> list[Tokenizer]:
-        """A tokenizer for each of `options.sizes`. One may be smaller if the corpus runs out."""
+        parent = self.parent
+        if not parent:
+            provenance = Provenance(reachable=True)
+            return [self._finished(spec, self.settings(), provenance) for spec in self.learn(run)]
+        # This comes first, since it refuses a model that the kernels cannot run.
+        before = parent.segmenter(run.segmenter_memory)
+        specs = self.learn(run)
+        if not self.options.superword_from:  # The two would not have the same words.
+            after = (parent.segmenter(run.segmenter_memory, spec) for spec in specs)
+            table, share = run.words(self.split), run.mixture.sample
+            old, *new = bytes_per_token(run.cluster, table, share, chain([before], after))
+            run.figures["bytes_per_token"] = {"before": old, "after": new}
+            figures = series(f"{each:.2f}" for each in new)
+            run.remarks.append(f"bytes per token on this corpus: {old:.2f} before, {figures} after")
+        return [
+            self._finished(
+                spec,
+                parent.config,
+                Provenance(parent.folder, base_ids=parent.base_ids(spec, before)),
+            )
+            for spec in specs
+        ]
+
+    def _finished(self, spec: Json, settings: Json, provenance: Provenance) -> Tokenizer:
+        text = self.text
+        roles = {  # A token with a role's usual name takes it only if it is free.
+            role: token
+            for role, token in text.roles.items()
+            if getattr(text, f"{role}_token") or not token_of(settings, role)
+        }
+        if text.template:  # Some readers go by these settings, and not by the template.
+            asked = {"add_bos_token": text.template == "bos", "add_eos_token": False}
+            settings = settings | {key: asked[key] for key in asked.keys() & settings.keys()}
+        spec = with_template(spec, text.template, text.roles)
+        return Tokenizer(spec, config_for(spec, roles, settings), provenance=provenance)
 
 
 def model_for(text: TextOptions, options: TrainOptions, storage: Storage) -> Model:
     """Only the chosen model's module, and so only its kernels, are loaded."""
-    refuse_other_models_options(text, options)
-    name = text.model.replace("-", "_")
-    model: type[Model] = import_module(f"{__package__}.{name}").MODEL
-    return model(text, options, storage)
-
-
-def split_settings(text: TextOptions, pattern: str) -> SplitSettings:
-    mask = [text.roles["mask"]] if "mask" in text.roles else []
-    return SplitSettings(
-        (pattern,),
-        text.specials,
-        tuple(mask),
-        text.normalize,
-        text.lowercase,
-        text.add_prefix_space,
-    )
+    parent = None
+    if name := options.parent:
+        parent = Parent(name, "extended" if options.base else "used for --like", storage)
+        if options.base and not parent.model.endswith("bpe"):
+            raise parent.refusal(
+                f"it is a {parent.model} tokenizer, which has no merges to carry on from. "
+                "Train a new one with --like"
+            )
+    kind = parent.model if parent else text.model
+    refuse_unusable_options(text, options, kind)
+    model: type[Model] = import_module(f"{__package__}.{kind.replace('-', '_')}").MODEL
+    return model(text, options, parent)

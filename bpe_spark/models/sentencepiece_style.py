@@ -1,66 +1,105 @@
-"""What char-bpe and Unigram share: SentencePiece's split, its first tokens and its alphabet."""
+"""What char-bpe and unigram share: characters, "▁" for a space, and bytes for all else."""
 
-from collections.abc import Sequence
+import re
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from bpe_spark.bpe.pairs import id_type
 from bpe_spark.bpe.vocabulary import Vocabulary
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.models.characters import character_counts, check_room, covered
-from bpe_spark.models.model import Run, split_settings
+from bpe_spark.models.characters import ALPHABET_TOO_LARGE, character_counts, covered
+from bpe_spark.models.model import Model
+from bpe_spark.models.parent import Parent
+from bpe_spark.models.run import Run
 from bpe_spark.settings.text import TextOptions
 from bpe_spark.settings.training import USUAL_COVERAGE, TrainOptions
 from bpe_spark.stages.bands import Start
 from bpe_spark.stages.word_table import WordTable
-from bpe_spark.storage.files import Storage
 from bpe_spark.storage.records import Json
-from bpe_spark.text.characters import id_table, spelled
-from bpe_spark.text.normalize import SPACE_MARKER
-from bpe_spark.tokenizer.exports import file_names
-from bpe_spark.tokenizer.sentencepiece_style import BYTE_TOKENS, PATTERN, first_tokens, wrapped
-from bpe_spark.tokenizer.tokenizer_json import with_template
+from bpe_spark.text.characters import SPACE_MARKER, id_table, spelled
+from bpe_spark.text.fallback import tokens_with_fallback
+from bpe_spark.tokenizer.sentencepiece_style import BYTE_TOKENS, PATTERN, name_of, wrapped
+from bpe_spark.tokenizer.vocabulary import size_of, with_tokens
 
 
-class SentencePieceStyle:
-    """The table's words hold " " and never "▁": a literal "▁" in the text becomes a space."""
+class SentencePieceStyle(Model):
+    """The table's words hold " " and never "▁": a literal "▁" in the text becomes a space.
 
-    def __init__(self, text: TextOptions, options: TrainOptions, storage: Storage) -> None:
+    A parent may have no "▁", and no bytes to fall back on. The new tokenizer then has none either.
+    """
+
+    def __init__(self, text: TextOptions, options: TrainOptions, parent: Parent | None) -> None:
+        super().__init__(text, options, parent)
         reserved = {*BYTE_TOKENS, SPACE_MARKER, " "}
         for token in text.specials:
             if token in reserved:
                 raise BpeSparkError(
                     f"the special token {token!r} is the name of a byte or a space. Use another."
                 )
-        self.text, self.options = text, options
-        self.split = replace(split_settings(text, PATTERN), space_marker=True)
-        self.identity: Json = {}
-        self.file_names = file_names(None)
-        self.first = first_tokens(self.split)
-        check_room(options.sizes[0], len(self.first) + 1, "the special tokens, 256 bytes and ▁")
+        if parent:
+            self.inherit(parent)
+            if not self.split.splits_text:
+                self.split = replace(self.split, patterns=_patterns_for(parent))
+        else:
+            self.split = replace(self.own_split(PATTERN), space_marker=True)
+            self.blank = with_tokens(wrapped(self.split, self.empty_model()), text.specials)
+        self.has_bytes = bool(self.blank["model"].get("byte_fallback"))
+        self._held = "the special tokens" + ", 256 bytes" * self.has_bytes
+        if options.base:
+            self.check_room(size_of(self.blank), "the tokens of the base and the special tokens")
+        else:
+            self.blank = with_tokens(self.blank, BYTE_TOKENS if self.has_bytes else ())
+            self.check_room(size_of(self.blank) + 1, f"{self._held} and ▁")
+
+    @abstractmethod
+    def empty_model(self) -> Json:
+        """The `model` of its own `tokenizer.json`, with no tokens."""
+
+    def name_of(self, piece: str) -> str:
+        return name_of(piece) if self.split.space_marker else piece
+
+    def spelling_of(self, name: str) -> bytes:
+        return (name.replace(SPACE_MARKER, " ") if self.split.space_marker else name).encode()
+
+    def common_characters(self, counts: dict[str, int]) -> dict[str, int]:
+        """Those that `--character-coverage` covers, commonest first."""
+        usual = USUAL_COVERAGE["char-bpe" if self.has_bytes else "wordpiece"]
+        return covered(counts, self.options.character_coverage or usual, self.split)
 
     def alphabet(self, run: Run, table: WordTable) -> dict[str, int]:
         """The covered characters, commonest first, with their counts.
 
         The space is always one, for as bytes its "▁" would not decode to a space.
         """
-        counts = {each: sum(both) for each, both in character_counts(run, table).items()}
-        kept = covered(
-            counts, self.options.character_coverage or USUAL_COVERAGE[self.text.model], self.split
-        )
-        kept[" "] = counts.get(" ", 0)
-        least = len(self.first) + len(kept)
-        check_room(self.options.sizes[0], least, "the special tokens, 256 bytes", len(kept))
+        counts = total_counts(run, table)
+        kept = self.common_characters(counts)
+        if self.split.space_marker:
+            kept[" "] = counts.get(" ", 0)
+        held = f"{self._held} and an alphabet of {len(kept):,}"
+        self.check_room(size_of(self.blank) + len(kept), held, ALPHABET_TOO_LARGE)
+        if not self.has_bytes:
+            rate = run.figures["unknown_rate"] = 1 - sum(kept.values()) / sum(counts.values())
+            run.remarks.append(f"{rate:.3%} of the corpus's characters have no token")
         return kept
 
-    def start(self, characters: Sequence[str], max_length: int | None) -> Start:
-        """BPE from ids that index `characters`."""
+    def start(self, characters: Sequence[str], taken: Iterable[str], longest: int | None) -> Start:
+        """BPE from ids that index `characters`. It makes no token whose name is `taken`."""
         spellings = [character.encode() for character in characters]
-        taken = [token.replace(SPACE_MARKER, " ").encode() for token in self.split.special_tokens]
         ids = {character: id_ for id_, character in enumerate(characters)}
-        spell = partial(spelled, id_table(ids, ids), id_type(len(ids)))
-        return Start(Vocabulary.of(spellings, taken, max_length), spell)
+        vocabulary = Vocabulary.of(spellings, map(self.spelling_of, taken), longest)
+        table = id_table(ids, ids)
+        spell = partial(spelled, table, id_type(len(ids)))
+        return Start(vocabulary, spell, unmerged=partial(tokens_with_fallback, table))
 
-    def spec(self, model: Json) -> Json:
-        """The `tokenizer.json` around `model`."""
-        return with_template(wrapped(self.split, model), self.text.template, self.text.roles)
+
+def total_counts(run: Run, table: WordTable) -> dict[str, int]:
+    return {character: sum(both) for character, both in character_counts(run, table).items()}
+
+
+def _patterns_for(parent: Parent) -> tuple[str, ...]:
+    """Where new tokens end, if a file does not say. Digits stay apart if all its own do."""
+    fixed = {*BYTE_TOKENS, *parent.split.special_tokens}
+    learned = "\n".join([name for name in parent.ids if name not in fixed])
+    return (PATTERN,) if re.search("[0-9][0-9]", learned) else (PATTERN, r"\p{N}")

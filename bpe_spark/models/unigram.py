@@ -12,7 +12,8 @@ from bpe_spark.engine.cluster import Cluster, Task
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.jit import Array
 from bpe_spark.kernels.words import Words, concatenate, from_column, to_column
-from bpe_spark.models.model import Run
+from bpe_spark.models.parent import Parent
+from bpe_spark.models.run import Run
 from bpe_spark.models.sentencepiece_style import SentencePieceStyle
 from bpe_spark.progress import duration
 from bpe_spark.settings.checks import require
@@ -20,11 +21,9 @@ from bpe_spark.settings.text import TextOptions
 from bpe_spark.settings.training import TrainOptions
 from bpe_spark.stages.bands import learn_merges
 from bpe_spark.stages.word_table import WordTable
-from bpe_spark.storage.files import Storage
+from bpe_spark.storage.records import Json
 from bpe_spark.storage.shards import Shard, read_table, write_table
-from bpe_spark.tokenizer.sentencepiece_style import name_of
-from bpe_spark.tokenizer.tokenizer import Tokenizer
-from bpe_spark.tokenizer.tokenizer_json import transformers_config
+from bpe_spark.tokenizer.vocabulary import names_by_id, with_model
 from bpe_spark.unigram.lattice import Expected, expect
 from bpe_spark.unigram.pruning import maximised, probabilities, pruned, scores
 from bpe_spark.unigram.seeds import seeds_of
@@ -39,40 +38,43 @@ _SPARE_BYTES = 16 << 20  # Of a task's room for files in flight: an E-step write
 
 
 class Unigram(SentencePieceStyle):
-    def __init__(self, text: TextOptions, options: TrainOptions, storage: Storage) -> None:
-        super().__init__(text, options, storage)
+    def __init__(self, text: TextOptions, options: TrainOptions, parent: Parent | None) -> None:
+        super().__init__(text, options, parent)
         self._length = options.max_token_length or _USUAL_LENGTH
         short = self._length <= _MOST_LENGTH
         require(short, "max_token_length", self._length, f"at most {_MOST_LENGTH} for unigram")
 
-    def train(self, run: Run) -> list[Tokenizer]:
+    def empty_model(self) -> Json:
+        unknown = self.text.specials.index(self.text.roles["unk"])
+        return {"type": "Unigram", "unk_id": unknown, "vocab": []}
+
+    def learn(self, run: Run) -> list[Json]:
         options, table = self.options, run.words(self.split)
         covered = self.alphabet(run, table)
-        least, start = len(self.first) + len(covered), self.start(list(covered), self._length)
-        merges = [_SIZES[0] * (size - least) for size in options.sizes]
+        first = names_by_id(self.blank)
+        least, start = len(first) + len(covered), self.start(list(covered), first, self._length)
+        merges = [_SIZES[0] * (size - least) for size in self.sizes]
         learned = learn_merges(
             run.cluster, run.checkpoints, lambda: table, start, merges[-1], options.min_frequency
         )
         run.figures |= {"alphabet": len(covered), "rounds": learned.rounds, "iterations": []}
         trainer = _Trainer(run, table, start.spell, np.array(list(covered.values()), np.float64))
         return [
-            self._tokenizer(list(covered), trainer.learn(learned.pairs[:count], size - least))
-            for size, count in zip(options.sizes, merges, strict=True)
+            self._spec(list(covered), trainer.learn(learned.pairs[:count], size - least))
+            for size, count in zip(self.sizes, merges, strict=True)
         ]
 
-    def _tokenizer(self, characters: list[str], pieces: Words) -> Tokenizer:
+    def _spec(self, characters: list[str], pieces: Words) -> Json:
         pieces = pieces.take(np.argsort(-pieces.counts, kind="stable"))
-        text = name_of("".join(map(characters.__getitem__, pieces.symbols.tolist())))
+        text = self.name_of("".join(map(characters.__getitem__, pieces.symbols.tolist())))
         offsets, learned = pieces.offsets.tolist(), scores(pieces).tolist()
         # Normalising can spell a special token. Its characters must then outscore it.
-        vocab = [[name, (learned[-1] - 1) * len(name)] for name in self.first]
+        vocab = [[name, (learned[-1] - 1) * len(name)] for name in names_by_id(self.blank)]
         vocab += [
             [text[start:end], score]
             for start, end, score in zip(offsets, offsets[1:], learned, strict=False)
         ]
-        roles = self.text.roles
-        model = {"type": "Unigram", "unk_id": self.first.index(roles["unk"]), "vocab": vocab}
-        return Tokenizer(self.spec(model), transformers_config(roles))
+        return with_model(self.blank, vocab=vocab)
 
 
 MODEL = Unigram

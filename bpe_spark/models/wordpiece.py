@@ -9,75 +9,84 @@ from bpe_spark.engine.cluster import Task
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.jit import Array
 from bpe_spark.kernels.words import Words
-from bpe_spark.models.characters import character_counts, check_room, covered
-from bpe_spark.models.model import Run, split_settings
+from bpe_spark.models.characters import ALPHABET_TOO_LARGE, character_counts, covered
+from bpe_spark.models.model import Model
+from bpe_spark.models.parent import Parent
+from bpe_spark.models.run import Run
 from bpe_spark.settings.text import TextOptions
 from bpe_spark.settings.training import USUAL_COVERAGE, TrainOptions
 from bpe_spark.stages.bands import Start, learn_merges
 from bpe_spark.stages.word_table import WordTable
-from bpe_spark.storage.files import Storage
 from bpe_spark.storage.records import Json
 from bpe_spark.storage.shards import Shard
 from bpe_spark.text.bert import MAX_CHARACTERS, PATTERN, bare, count_unknown
 from bpe_spark.text.characters import id_table, spelled
-from bpe_spark.tokenizer.exports import file_names
-from bpe_spark.tokenizer.tokenizer import Tokenizer
-from bpe_spark.tokenizer.tokenizer_json import transformers_config, with_template
-from bpe_spark.tokenizer.wordpiece import PREFIX, bert_config, wordpiece_spec
+from bpe_spark.tokenizer.tokenizer_json import with_template
+from bpe_spark.tokenizer.vocabulary import size_of, with_tokens
+from bpe_spark.tokenizer.wordpiece import PREFIX, bert_config, untrained
+
+_SPARE_MERGES = 100
+"""Where "##" can be in a word's own text, as not in BERT's, a few merges spell the same token."""
 
 
-class WordPiece:
-    def __init__(self, text: TextOptions, options: TrainOptions, storage: Storage) -> None:
-        self._text, self._options = text, options
-        self.split = replace(
-            split_settings(text, PATTERN),
-            take_space=(),
-            bert=True,
-            strip_accents=text.strip_accents,
-        )
-        self.identity: Json = {}
-        self.file_names = file_names(None)
+class WordPiece(Model):
+    def __init__(self, text: TextOptions, options: TrainOptions, parent: Parent | None) -> None:
+        super().__init__(text, options, parent)
+        if parent:
+            self.inherit(parent)
+            if (
+                self.split.space_marker
+                or parent.spec["model"]["continuing_subword_prefix"] != PREFIX
+            ):
+                raise parent.refusal(f"it does not mark the pieces of a word by {PREFIX} alone")
+        else:
+            split = self.own_split(PATTERN)
+            self.split = replace(split, take_space=(), bert=True, strip_accents=text.strip_accents)
+            spec = untrained(self.split, text.roles["unk"])
+            self.blank = with_template(spec, "bert", text.roles) if not text.template else spec
         for token in text.specials:
             if token.startswith(PREFIX) and len(token) == len(PREFIX) + 1:
                 raise BpeSparkError(
                     f"the special token {token!r} is the name of a character. Use another."
                 )
-        check_room(options.sizes[0], len(text.specials) + 1, "the special tokens and a character")
+        self.check_room(size_of(self.blank) + 1, "the special tokens and a character")
 
-    def train(self, run: Run) -> list[Tokenizer]:
-        options, table = self._options, run.words(self.split)
+    def settings(self) -> Json:
+        return bert_config(self.split, self.text.template or "bert")
+
+    def learn(self, run: Run) -> list[Json]:
+        options, table = self.options, run.words(self.split)
         starting, continuing = self._alphabet(run, table)
         names = [*starting, *(PREFIX + character for character in continuing)]
-        least = len(self.split.special_tokens) + len(names)
-        check_room(options.sizes[0], least, "the special tokens", len(names))
+        first = self.blank["model"]["vocab"]
+        least = len(first) + len(names)
+        held = f"the special tokens and an alphabet of {len(names):,}"
+        self.check_room(least, held, ALPHABET_TOO_LARGE)
         ids = id_table(starting, continuing)
         spellings = [character.encode() for character in [*starting, *continuing]]
-        taken = [token.removeprefix(PREFIX).encode() for token in self.split.special_tokens]
+        taken = [token.removeprefix(PREFIX).encode() for token in first]
         vocabulary = Vocabulary.of(spellings, taken, options.max_token_length)
         learned = learn_merges(
             run.cluster,
             run.checkpoints,
             lambda: table,
             Start(vocabulary, partial(_spell, ids, len(names))),
-            options.sizes[-1] - least,
+            self.sizes[-1] - least + (_SPARE_MERGES if self.parent else 0),
             options.min_frequency,
         )
-        roles, rate = self._text.roles, _unknown_rate(run, table, ids)
+        unknown, rate = self.blank["model"]["unk_token"], _unknown_rate(run, table, ids)
         run.figures |= {"alphabet": len(starting), "unknown_rate": rate, "rounds": learned.rounds}
-        run.remarks.append(f"{rate:.3%} of the corpus's words become {roles['unk']}")
-        template = self._text.template or "bert"
-        config = transformers_config(roles, bert_config(self.split, template))
-        specs = (
-            wordpiece_spec(self.split, roles["unk"], names, learned.pairs[: size - least])
-            for size in options.sizes
-        )
-        return [Tokenizer(with_template(spec, template, roles), config) for spec in specs]
+        run.remarks.append(f"{rate:.3%} of the corpus's words become {unknown}")
+        for left, right in learned.pairs.tolist():
+            names.append(names[left] + names[right].removeprefix(PREFIX))
+        new = [name for name in dict.fromkeys(names) if name not in first]
+        return [with_tokens(self.blank, new[: size - len(first)]) for size in self.sizes]
 
     def _alphabet(self, run: Run, table: WordTable) -> tuple[dict[str, int], dict[str, int]]:
         """The ids of the covered characters, and then of those seen to continue a word."""
         counts = character_counts(run, table, bare)
         totals = {character: sum(both) for character, both in counts.items()}
-        coverage = self._options.character_coverage or USUAL_COVERAGE["wordpiece"]
+        coverage = self.options.character_coverage or USUAL_COVERAGE["wordpiece"]
         kept = sorted(covered(totals, coverage, self.split))
         if not kept:
             raise BpeSparkError(

@@ -4,6 +4,7 @@ Its fields are the keywords of the Python call and the flags of the command, and
 the command's help.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from os import PathLike
@@ -12,10 +13,11 @@ from typing import Annotated, Any, Self, TypeVar
 from bpe_spark.settings.checks import require, require_whole
 from bpe_spark.settings.mixture import Mixture
 from bpe_spark.settings.option import Option
+from bpe_spark.settings.parity import ParityOptions
 from bpe_spark.settings.reading import ReadOptions
 from bpe_spark.settings.resources import Resources
 from bpe_spark.settings.text import TextOptions
-from bpe_spark.settings.training import MAX_VOCAB_SIZE, Origin, TrainOptions
+from bpe_spark.settings.training import MAX_VOCAB_SIZE, Origin, TrainOptions, sizes_in
 
 _Group = TypeVar("_Group")
 
@@ -80,18 +82,51 @@ class WordsRequest(CorpusRequest, Mixture):
     def mixture(self) -> Mixture:
         return self.group(Mixture)
 
+    @cached_property
+    def text(self) -> TextOptions:
+        return self.group(TextOptions) if isinstance(self, TextOptions) else TextOptions()
+
 
 @dataclass(frozen=True, kw_only=True)
-class TrainRequest(WordsRequest, TextOptions, TrainOptions):
-    """Train a tokenizer on files, folders or globs. The same command resumes it."""
+class TokenizerRequest(WordsRequest):
+    """Of a command that makes a tokenizer."""
 
     keep_checkpoints: Annotated[
         bool, Option("Keep the word table, which holds the corpus's text, for a larger size later.")
     ] = False
 
+
+@dataclass(frozen=True, kw_only=True)
+class TrainRequest(TokenizerRequest, ParityOptions, TextOptions, TrainOptions):
+    """Train a tokenizer on files, folders or globs. The same command resumes it."""
+
     @cached_property
     def train(self) -> TrainOptions:
         return self.group(TrainOptions)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PruneRequest(TokenizerRequest):
+    """Shrink a tokenizer to the tokens that a corpus needs most. The same command resumes it."""
+
+    tokenizer: Annotated[
+        str | PathLike[str],
+        Option("The tokenizer to shrink: a path or a Hugging Face name.", "TOKENIZER"),
+    ]
+    vocab_size: Annotated[
+        int | Sequence[int],
+        Option("Tokens to keep. Several sizes give a tokenizer each.", "N[,N...]", parse=sizes_in),
+    ]
+
+    def __post_init__(self) -> None:
+        is_name = self.tokenizer and isinstance(self.tokenizer, str | PathLike)
+        require(is_name, "tokenizer", self.tokenizer, "a path or a Hugging Face name")
+        require(self.train.sizes, "vocab_size", self.vocab_size, "one or more sizes")
+        super().__post_init__()
+
+    @cached_property
+    def train(self) -> TrainOptions:
+        return TrainOptions(like=self.tokenizer, vocab_size=self.vocab_size)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,19 +15,19 @@ MAX_VOCAB_SIZE = 2_000_000
 
 _MODELS_OF_OPTION = {
     "pattern": ("byte-bpe",),
-    "base": ("byte-bpe",),
     "superword_from": ("byte-bpe",),
     "add_prefix_space": ("byte-bpe", "char-bpe", "unigram"),
     "character_coverage": ("char-bpe", "wordpiece", "unigram"),
     "strip_accents": ("wordpiece",),
 }
-
+_PARTS_OF_A_SPLIT = ("pattern", "normalize", "lowercase", "strip_accents", "add_prefix_space")
+_USUAL_SIZE = 30_000
 
 USUAL_COVERAGE = {"char-bpe": 0.9995, "unigram": 0.9995, "wordpiece": 0.9999}
 """WordPiece has no bytes to fall back on: one missing character loses its word."""
 
 
-def _sizes(text: str) -> int | list[int]:
+def sizes_in(text: str) -> int | list[int]:
     if not re.fullmatch(r"[1-9]\d*(, ?[1-9]\d*)*", text):
         raise ValueError(f"{text!r} is not a size such as 32000, or several: 32000,64000.")
     sizes = [int(size) for size in text.split(",")]
@@ -42,6 +42,14 @@ class Origin:
         str | PathLike[str] | None,
         Option("A BPE to extend: a path or a Hugging Face name.", "TOKENIZER"),
     ] = None
+    like: Annotated[
+        str | PathLike[str] | None,
+        Option("A tokenizer of which to keep all but the vocabulary.", "TOKENIZER"),
+    ] = None
+
+    @property
+    def parent(self) -> str | PathLike[str] | None:
+        return self.base or self.like
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,8 +58,11 @@ class TrainOptions(Origin):
 
     vocab_size: Annotated[
         int | Sequence[int],
-        Option("Tokens in all. Several sizes give a tokenizer each.", "N[,N...]", parse=_sizes),
-    ] = 30_000
+        Option("Tokens in all. Several sizes give a tokenizer each.", "N[,N...]", parse=sizes_in),
+    ] = _USUAL_SIZE
+    add_tokens: Annotated[
+        int | None, Option("With --base, how many tokens to add, in place of --vocab-size.", "N")
+    ] = None
     min_frequency: Annotated[int, Option("The least count of a merged pair.")] = 2
     max_token_length: Annotated[int | None, Option("The most bytes in a token.", "BYTES")] = None
     character_coverage: Annotated[
@@ -76,6 +87,21 @@ class TrainOptions(Origin):
         require_whole("min_frequency", self.min_frequency, 0)
         require_whole("max_token_length", self.max_token_length, 1)
         require_whole("superword_from", self.superword_from, 1)
+        require_whole("add_tokens", self.add_tokens, 1)
+        if self.base and self.like:
+            raise BpeSparkError(
+                "--base keeps a vocabulary and --like replaces it. Give one of them."
+            )
+        if self.add_tokens and not self.base:
+            raise BpeSparkError("--add-tokens needs --base. Without one, use --vocab-size.")
+        if self.add_tokens and self.vocab_size != _USUAL_SIZE:
+            raise BpeSparkError(
+                "--add-tokens and --vocab-size both set the size. Give one of them."
+            )
+        if self.like and self.superword_from:
+            raise BpeSparkError(
+                "--like keeps its tokenizer's split, so leave out --superword-from."
+            )
         coverage = self.character_coverage
         share = coverage is None or 0 < coverage <= 1
         require(share, "character_coverage", coverage, "over 0 and at most 1, such as 0.9995")
@@ -91,11 +117,18 @@ class TrainOptions(Origin):
         return sorted({int(size) for size in sizes})
 
 
-def refuse_other_models_options(text: TextOptions, options: TrainOptions) -> None:
+def refuse_unusable_options(text: TextOptions, options: TrainOptions, model: str) -> None:
+    """Refuse those that `model` has no use for. With a parent, `model` is that one's."""
     given = vars(text) | vars(options)
+    if options.parent:
+        origin = "--base" if options.base else "--like"
+        given["model"] = text.model not in (model, TextOptions.model)
+        for name in ("model", *_PARTS_OF_A_SPLIT):
+            if given[name]:
+                raise BpeSparkError(
+                    f"{origin} brings its own model and split, so leave out {flag(name)}."
+                )
     for name, models in _MODELS_OF_OPTION.items():
-        if given[name] and text.model not in models:
-            raise BpeSparkError(
-                f"{flag(name)} does not apply to {text.model}. "
-                f"Leave it out, or use --model {' or '.join(models)}."
-            )
+        if given[name] and model not in models:
+            other = "" if options.parent else f", or use --model {' or '.join(models)}"
+            raise BpeSparkError(f"{flag(name)} does not apply to {model}. Leave it out{other}.")

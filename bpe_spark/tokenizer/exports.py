@@ -10,10 +10,14 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from bpe_spark.kernels.jit import Array
 from bpe_spark.storage.records import Json
+from bpe_spark.text.characters import BYTE_CHARACTERS
 from bpe_spark.text.pattern import PRESETS
-from bpe_spark.tokenizer.byte_level import ByteLevelBpe, NotByteLevel, name_of
+from bpe_spark.text.splitter import SplitSettings
+from bpe_spark.tokenizer.byte_level import spelling_of
 from bpe_spark.tokenizer.config import roles_file
+from bpe_spark.tokenizer.encoding.tables import UnsupportedModel, merge_ids
 from bpe_spark.tokenizer.folder import (
     ADDED,
     BASE_IDS,
@@ -25,7 +29,15 @@ from bpe_spark.tokenizer.folder import (
     is_chat_template,
 )
 from bpe_spark.tokenizer.libraries import tiktoken_agrees, tiktoken_pattern
-from bpe_spark.tokenizer.tokenizer_json import merge_pairs, model_type, token_ids
+from bpe_spark.tokenizer.pipeline import UnsupportedPipeline, read_pipeline
+from bpe_spark.tokenizer.tokenizer_json import (
+    is_byte_level,
+    merge_pairs,
+    model_type,
+    steps,
+    token_ids,
+)
+from bpe_spark.tokenizer.vocabulary import parts_of, unreachable_ids
 
 
 class Inexpressible(Exception):
@@ -113,46 +125,67 @@ class Exports:
         )
 
     @cached_property
-    def _plain(self) -> ByteLevelBpe:
-        """The tokenizer, if it is a pattern and merges and nothing else."""
+    def _split(self) -> SplitSettings:
+        """The split, if the tokenizer is a pattern and merges of bytes and nothing else."""
+        spec, model = self._spec, self._spec["model"]
+        if spec.get("version", "1.0") != "1.0":
+            raise Inexpressible(f"its file has version {spec['version']}, not 1.0")
+        if model_type(spec) != "BPE":
+            raise Inexpressible(f"its model is {model_type(spec)}")
+        if not is_byte_level(spec):
+            raise Inexpressible("it is not byte-level")
+        for setting in ("dropout", "continuing_subword_prefix", "end_of_word_suffix"):
+            if model.get(setting):
+                raise Inexpressible(f"it sets {setting}")
         try:
-            model = ByteLevelBpe.parse(self._spec)
-        except NotByteLevel as reason:
+            split = read_pipeline(spec).split
+        except UnsupportedPipeline as reason:
             raise Inexpressible(reason) from None
-        if model.split.normalize or model.split.lowercase:
+        if any(steps(spec.get("normalizer"))):
             raise Inexpressible("the format has no normaliser")
-        if model.split.add_prefix_space:
+        if split.add_prefix_space:
             raise Inexpressible("the format has no prefix space")
-        if len(model.split.patterns) > 1:
-            raise Inexpressible("the tokenizer splits text in several steps, and the format in one")
-        if not set(name_of(bytes(range(256)))) <= model.vocab.keys():
+        if split.steps or len(split.patterns) > 1:
+            raise Inexpressible("it splits text in several steps, and the format takes one pattern")
+        if not set(BYTE_CHARACTERS) <= model["vocab"].keys():
             raise Inexpressible("the vocabulary lacks some bytes")
-        return model
+        return split
+
+    @cached_property
+    def _merges(self) -> Array:
+        try:
+            return merge_ids(self._spec["model"])
+        except UnsupportedModel as reason:
+            raise Inexpressible(reason) from None
+
+    def _is_all_reachable(self) -> bool:
+        return not unreachable_ids(self._spec, parts_of(self._spec))
 
     def tiktoken(self) -> tuple[str, dict[bytes, int], dict[str, int]]:
         """The pattern, the ranks and the special tokens."""
-        ranks, split = self._ranks(), self._plain.split
-        if split.take_space:
+        ranks, split, ids = self._ranks(), self._split, token_ids(self._spec)
+        if fussy := [*split.take_space, *split.take_space_after, *split.single_word]:
             raise Inexpressible(
-                f"{split.take_space[0]!r} takes the white space before it, which it cannot there"
+                f"{fussy[0]!r} takes the white space beside it or is found only as a whole word"
             )
-        specials = dict(zip(split.special_tokens, self._plain.special_ids, strict=True))
-        return split.patterns[0], ranks, specials
+        return split.patterns[0], ranks, {token: ids[token] for token in split.special_tokens}
 
     def _ranks(self) -> dict[bytes, int]:
-        model = self._plain
-        if not tiktoken_agrees(model.split.patterns[0]):
+        if not tiktoken_agrees(self._split.patterns[0]):
             raise Inexpressible("tiktoken cannot run the pattern as we do")
-        for first, second in pairwise(sorted(model.split.special_tokens)):
+        added = set(self._split.special_tokens)
+        for first, second in pairwise(sorted(added)):
             if second.startswith(first):
                 raise Inexpressible(
                     f"tiktoken may find the special token {first!r} where {second!r} stands"
                 )
         if not self._provenance.reachable and (
-            (np.diff(model.merges[:, 2]) < 0).any() or model.unreachable()
+            (np.diff(self._merges[:, 2]) < 0).any() or not self._is_all_reachable()
         ):
             raise Inexpressible("the merges do not follow from the order of the ids")
-        return model.spellings()
+        vocab = self._spec["model"]["vocab"]
+        spellings = ((spelling_of(name), vocab[name]) for name in vocab if name not in added)
+        return {spelling: id_ for spelling, id_ in spellings if spelling}
 
     def _tiktoken_file(self) -> bytes:
         ranks = self._ranks()
@@ -163,9 +196,9 @@ class Exports:
         """A base that had these files has readers that know the rest."""
         if "merges.txt" in self._former_files and model_type(self._spec) == "BPE":
             return
-        if self._plain.split.patterns != (PRESETS["gpt2"],):
+        if self._split.patterns != (PRESETS["gpt2"],):
             raise Inexpressible("the format implies the gpt2 pattern")
-        if self._plain.ignore_merges:
+        if self._spec["model"].get("ignore_merges"):
             raise Inexpressible("the format has no ignore_merges")
 
     def _vocab_json(self) -> bytes:
@@ -191,23 +224,20 @@ class Exports:
 
     def minbpe(self) -> str:
         """minbpe numbers the bytes by value, then the merges, then the special tokens."""
-        model = self._plain
-        names = name_of(bytes(range(256)))
-        ids = {model.vocab[name]: byte for byte, name in enumerate(names)}
+        split, model = self._split, self._spec["model"]
+        ids = {model["vocab"][name]: byte for byte, name in enumerate(BYTE_CHARACTERS)}
         merges = []
-        for left, right, merged in model.merges.tolist():
+        for left, right, merged in self._merges.tolist():
             if left not in ids or right not in ids or merged in ids:
                 raise Inexpressible("minbpe needs one merge for each token, in order")
             ids[merged] = len(ids)
             merges.append(f"{ids[left]} {ids[right]}")
-        if model.ignore_merges and model.unreachable():
+        if model.get("ignore_merges") and not self._is_all_reachable():
             raise Inexpressible("the format has no ignore_merges")
-        specials = model.split.special_tokens
+        specials = split.special_tokens
         if any(len(token.split()) != 1 or token != token.strip() for token in specials):
             raise Inexpressible("a special token holds white space")
         # minbpe finds words with `findall`, reads the pattern as one line, and strips it.
-        pattern = (
-            tiktoken_pattern(model.split.patterns[0]).replace("\n", r"\n").replace("\r", r"\r")
-        )
+        pattern = tiktoken_pattern(split.patterns[0]).replace("\n", r"\n").replace("\r", r"\r")
         listed = [f"{token} {id_}" for id_, token in enumerate(specials, len(ids))]
         return "\n".join(["minbpe v1", pattern, str(len(listed)), *listed, *merges, ""])

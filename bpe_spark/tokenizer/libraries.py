@@ -125,7 +125,9 @@ def check_pattern(pattern: str) -> None:
     spec = {"version": "1.0", "added_tokens": [], "pre_tokenizer": split, "model": model}
     try:
         ids = list(ready_to_encode(load_in_tokenizers(spec)).encode(_PROBE).ids)
-    except Exception as error:  # `tokenizers` raises the base class.
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # `tokenizers` raises Exception, and a panic is not even that.
         reason = str(error).partition(" at line")[0]
         raise BpeSparkError(f"`tokenizers` cannot run the pattern: {reason}.") from None
     if ids != [vocab[word] for word in words]:

@@ -106,17 +106,6 @@ def template_processor(spec: Json, forms: tuple[str, str], roles: Mapping[str, s
     return processor | {"special_tokens": tokens}
 
 
-def transformers_config(roles: Mapping[str, str], base: Json | None = None) -> Json:
-    """A model's own tokenizer class would rebuild its own split, so this names the generic one."""
-    defaults = {
-        "model_input_names": ["input_ids", "attention_mask"],
-        "clean_up_tokenization_spaces": False,
-    }
-    kept = {key: value for key, value in (base or {}).items() if key != "auto_map"}
-    tokens = {f"{role}_token": token for role, token in sorted(roles.items())}
-    return defaults | kept | tokens | {"tokenizer_class": "PreTrainedTokenizerFast"}
-
-
 def steps(component: Json | None) -> Iterator[Json]:
     """The steps of a normaliser, a pre-tokenizer, a post-processor or a decoder, in order."""
     if component and component["type"] == "Sequence":

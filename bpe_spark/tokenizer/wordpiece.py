@@ -1,8 +1,5 @@
 """WordPiece as `tokenizer.json` holds it, with BERT's normaliser and split."""
 
-from collections.abc import Sequence
-
-from bpe_spark.kernels.jit import Array
 from bpe_spark.storage.records import Json
 from bpe_spark.text.bert import MAX_CHARACTERS
 from bpe_spark.text.splitter import SplitSettings
@@ -12,19 +9,14 @@ PREFIX = "##"
 """Marks a token that continues a word. "#" is punctuation, so no word's own text begins so."""
 
 
-def wordpiece_spec(
-    split: SplitSettings, unknown: str, alphabet: Sequence[str], pairs: Array
-) -> Json:
-    """A file with a token for each of `pairs`, which index `alphabet` and then the new tokens."""
-    names = list(alphabet)
-    for left, right in pairs.tolist():
-        names.append(names[left] + names[right].removeprefix(PREFIX))
+def untrained(split: SplitSettings, unknown: str) -> Json:
+    """A file with only the special tokens."""
     model = {
         "type": "WordPiece",
         "unk_token": unknown,
         "continuing_subword_prefix": PREFIX,
         "max_input_chars_per_word": MAX_CHARACTERS,
-        "vocab": {name: id_ for id_, name in enumerate([*split.special_tokens, *names])},
+        "vocab": {name: id_ for id_, name in enumerate(split.special_tokens)},
     }
     # The decoder's cleanup would also turn "do not" into "don't".
     decoder = {"type": "WordPiece", "prefix": PREFIX, "cleanup": False}

@@ -45,8 +45,9 @@ def run(request: EstimateRequest) -> Estimate:
         )
     paths, progress = paths_in(given), Progress(resources.quiet)
     with open_engine(request.spark) as engine:
-        storage = engine.storage(request.train.base, *paths)
-    splits = [model_for(text_options, request.train, storage).split]
+        storage = engine.storage(request.train.parent, *paths)
+    model = model_for(text_options, request.train, storage)
+    splits = [model.split]
     if request.train.superword_from:
         pattern = resolve(request.train.superword_pattern or SUPERWORDS)
         splits.append(replace(splits[0], patterns=(pattern,)))
@@ -63,11 +64,11 @@ def run(request: EstimateRequest) -> Estimate:
     budget, text = Budget.of(resources.memory_bytes), sample.text_bytes * request.mixture.sample
     growths = [_growth(sample, split, request.mixture) for split in splits]
     stages = [
-        Needs.of(growth, text, tasks, budget.tables, budget.symbols, request.train.sizes[-1])
+        Needs.of(growth, text, tasks, budget.tables, budget.symbols, model.sizes[-1])
         for growth in growths
     ]
     largest = max(stages, key=lambda stage: stage.symbols)
-    merges = request.model != "unigram"
+    merges = model.kind != "unigram"
     helps = merges and len(stages) == 1 and largest.rounds > 1
     passed_on = {"output": output, **request.given} | dict.fromkeys(_NOT_FOR_THE_JOB)
     return Estimate(

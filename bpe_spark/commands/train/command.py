@@ -6,12 +6,13 @@ from dataclasses import asdict
 from typing import Any, ParamSpec, Protocol, cast, overload
 
 from bpe_spark.commands.calls import python_call
-from bpe_spark.commands.job import Job, despite_damage, open_job
+from bpe_spark.commands.job import Job, ModelBuilder, despite_damage, open_job
 from bpe_spark.commands.train.folder import TrainedFolder
 from bpe_spark.commands.working import versions
-from bpe_spark.models.model import Run
+from bpe_spark.models.model import model_for
+from bpe_spark.models.run import Run
 from bpe_spark.progress import amount, duration, series
-from bpe_spark.settings.requests import TrainRequest
+from bpe_spark.settings.requests import PruneRequest, TrainRequest
 from bpe_spark.settings.training import TrainOptions
 from bpe_spark.storage.checkpoints import remove_checkpoints
 from bpe_spark.storage.records import Json
@@ -28,8 +29,16 @@ def run(request: TrainRequest) -> Tokenizer | dict[int, Tokenizer]:
     dict of any of these by name. It runs on `spark`, on `master` or on the active session, or else
     on this machine's cores. With `output` it is saved there, and the same call resumes it.
     """
-    started, sizes = time.monotonic(), request.train.sizes
-    with open_job(request, WORK_FOLDER) as job:
+    return make_tokenizers(request, model_for)
+
+
+def make_tokenizers(
+    request: TrainRequest | PruneRequest, build: ModelBuilder
+) -> Tokenizer | dict[int, Tokenizer]:
+    """Run the model that `build` gives and publish its tokenizers, unless they are there."""
+    started = time.monotonic()
+    with open_job(request, WORK_FOLDER, build) as job:
+        sizes = job.model.sizes
         folder = TrainedFolder(job, sizes, job.model.file_names)
         folder.check()
         tokenizers = folder.finished() or _train(request, job, folder, started)
@@ -49,20 +58,20 @@ class _TrainCall(Protocol[_Keywords]):
     def __call__(self, *inputs: _Keywords.args, **options: _Keywords.kwargs) -> Tokenizer: ...
 
 
-def _typed(call: Callable[_Keywords, Any]) -> _TrainCall[_Keywords]:
+def typed_by_sizes(call: Callable[_Keywords, Any]) -> _TrainCall[_Keywords]:
     return cast(_TrainCall[_Keywords], call)
 
 
-train = _typed(python_call("train", TrainRequest, run))
+train = typed_by_sizes(python_call("train", TrainRequest, run))
 
 
 def _train(
-    request: TrainRequest, job: Job, folder: TrainedFolder, started: float
+    request: TrainRequest | PruneRequest, job: Job, folder: TrainedFolder, started: float
 ) -> dict[int, Tokenizer]:
     progress = job.cluster.progress
     run = job.start(again=request.overwrite and folder.holds_this_run)
     learned = despite_damage(run, lambda: job.model.train(run))
-    tokenizers = dict(zip(request.train.sizes, learned, strict=True))
+    tokenizers = dict(zip(job.model.sizes, learned, strict=True))
     if request.output is not None:
         folder.write(tokenizers, _record(request, job, run, learned, started))
     if request.keep_checkpoints:
@@ -75,18 +84,23 @@ def _train(
     for line in run.remarks:
         progress.say(line)
     where = "" if request.output is None else f": {folder.location}"
-    progress.say(f"{_summary(run, learned)} in {duration(time.monotonic() - started)}{where}")
+    elapsed = duration(time.monotonic() - started)
+    progress.say(f"{job.model.verb} {_summary(run, learned)} in {elapsed}{where}")
     return tokenizers
 
 
 def _record(
-    request: TrainRequest, job: Job, run: Run, tokenizers: Sequence[Tokenizer], started: float
+    request: TrainRequest | PruneRequest,
+    job: Job,
+    run: Run,
+    tokenizers: Sequence[Tokenizer],
+    started: float,
 ) -> Json:
     """What `run.json` says of the run."""
     engine = job.cluster.engine
     return {
         "reached": [len(tokenizer) for tokenizer in tokenizers],
-        "base": request.base and str(request.base),
+        "base": request.train.parent and str(request.train.parent),
         "resources": asdict(request.resources) | {"master": engine.master},
         # The examples of bad records may quote the corpus, and this folder gets published.
         "sources": [
@@ -119,4 +133,4 @@ def _summary(run: Run, tokenizers: Sequence[Tokenizer]) -> str:
     sizes = series(f"{len(tokenizer):,}" for tokenizer in tokenizers)
     text, share = sum(source["bytes"] for source in _sources_read(run)), run.mixture.sample
     sample = f"a {share * 100:g}% sample of " if share < 1 else ""
-    return f"trained {sizes} tokens" + (f" from {sample}{amount(text)} of text" if text else "")
+    return f"{sizes} tokens" + (f" from {sample}{amount(text)} of text" if text else "")

@@ -1,0 +1,1 @@
+"""`prune`: shrink a tokenizer to what a corpus needs."""

@@ -1,0 +1,133 @@
+"""The tokenizer that a new one is made from, by `--base`, by `--like` or by `prune`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import pairwise
+
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.kernels.words import Words
+from bpe_spark.storage.files import Location, Storage
+from bpe_spark.storage.records import Json, checksum, fingerprint
+from bpe_spark.text.characters import SPACE_MARKER
+from bpe_spark.text.splitter import SplitSettings
+from bpe_spark.tokenizer.byte_level import name_of, spelling_of
+from bpe_spark.tokenizer.config import as_its_class_runs_it
+from bpe_spark.tokenizer.encoding.segmenter import Segmenter
+from bpe_spark.tokenizer.encoding.tables import UnsupportedModel
+from bpe_spark.tokenizer.exports import compact_json
+from bpe_spark.tokenizer.folder import Folder, is_chat_template
+from bpe_spark.tokenizer.pipeline import UnsupportedPipeline, read_pipeline
+from bpe_spark.tokenizer.tokenizer_json import model_type, token_ids
+from bpe_spark.tokenizer.vocabulary import with_model
+
+_MODELS = {
+    ("BPE", True): "byte-bpe",
+    ("BPE", False): "char-bpe",
+    ("WordPiece", False): "wordpiece",
+    ("Unigram", False): "unigram",
+}
+"""By the type of a file's model, and by whether it is byte-level."""
+
+
+class Parent:
+    """`fate` is what is to be done with it, such as "extended"."""
+
+    def __init__(self, name: Location, fate: str, storage: Storage) -> None:
+        self.name, self._fate = name, fate
+        self.folder = Folder.read(name, storage)
+        self.saved_spec, self.config = self.folder.contents()
+        self.spec = as_its_class_runs_it(self.saved_spec, self.config)
+        if self.spec.get("version", "1.0") != "1.0":
+            raise self.refusal(f"its file has version {self.spec['version']}, not 1.0")
+        self.spec = self.spec | {"version": "1.0"}
+        with self._refusing():
+            self.split, self.byte_level = read_pipeline(self.spec)
+        kind = model_type(self.spec)
+        if (kind, self.byte_level) not in _MODELS:
+            raise self.refusal(f"its model is {'byte-level ' * self.byte_level}{kind}")
+        self.model = _MODELS[kind, self.byte_level]
+        """Its kind, as `--model` names it."""
+        self.ids = token_ids(self.spec)
+        self.size = max(self.ids.values(), default=-1) + 1
+
+    def refusal(self, reason: object) -> BpeSparkError:
+        return BpeSparkError(f"{self.name} cannot be {self._fate}, because {reason}.")
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except (UnsupportedPipeline, UnsupportedModel) as reason:
+            raise self.refusal(reason) from None
+
+    def refuse_settings(self, *settings: str) -> None:
+        for setting in settings:
+            if self.spec["model"].get(setting):
+                raise self.refusal(f"it sets {setting}")
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of all that a new tokenizer takes from it."""
+        files = self.folder.files
+        templates = {name: checksum(files[name]) for name in files if is_chat_template(name)}
+        return fingerprint([checksum(compact_json(self.spec)), str(self.config), templates])
+
+    def split_of(self, spec: Json) -> SplitSettings:
+        """The split of a tokenizer that differs from it only in its tokens."""
+        with self._refusing():
+            return read_pipeline(spec).split
+
+    def segmenter(self, memory: int, spec: Json | None = None) -> Segmenter:
+        """For its own words, or for those of a `spec` that differs from it only in its tokens."""
+        with self._refusing():
+            return Segmenter(spec or self.spec, self.split, memory)
+
+    def spelling(self, name: str) -> bytes:
+        """A token's text, as the words of its split would hold it."""
+        if self.byte_level:
+            return spelling_of(name) or name.encode()
+        return (name.replace(SPACE_MARKER, " ") if self.split.space_marker else name).encode()
+
+    def base_ids(self, spec: Json, segmenter: Segmenter) -> list[list[int]]:
+        """For each id of `spec`, this tokenizer's ids that spell that token, if there are any."""
+        ids = token_ids(spec)
+        new = [name for name in ids if name not in self.ids]
+        spelled = self._spelled(new, segmenter)
+        if self.model == "wordpiece":
+            # A piece that continues a word is spelled by such pieces alone.
+            model = self.spec["model"]
+            prefix, unknown = model["continuing_subword_prefix"], model["unk_token"]
+            inner = {name: id_ for name, id_ in model["vocab"].items() if name.startswith(prefix)}
+            bare = {name.removeprefix(prefix): id_ for name, id_ in inner.items() if name != prefix}
+            within = with_model(self.spec, vocab=bare | inner | {unknown: self.ids[unknown]})
+            names = [name for name in new if name.startswith(prefix) and name != prefix]
+            texts = [name.removeprefix(prefix) for name in names]
+            found = self._spelled(texts, self.segmenter(0, within))
+            spelled |= {name: found[text] for name, text in zip(names, texts, strict=True)}
+        base_ids: list[list[int]] = [[] for _ in range(max(ids.values()) + 1)]
+        for name, id_ in ids.items():
+            base_ids[id_] = spelled[name] if name in spelled else [self.ids[name]]
+        return base_ids
+
+    def _spelled(self, names: Sequence[str], segmenter: Segmenter) -> dict[str, list[int]]:
+        """Each name's ids as one word, or none if the model would lose a part of it."""
+        model = self.spec["model"]
+        unknown = self.ids.get(model.get("unk_token"), model.get("unk_id"))
+        # With no unknown token, BPE drops a character that it lacks.
+        drops = model_type(self.spec) == "BPE" and not model.get("byte_fallback")
+        spellings = dict.fromkeys(map(self.spelling, names), 1)
+        words = segmenter.apply(Words.of(spellings)) if spellings else Words.of({})
+        ids = words.symbols.tolist()
+        spans = dict(zip(spellings, pairwise(words.offsets.tolist()), strict=True))
+        spelled = {name: ids[slice(*spans[self.spelling(name)])] for name in names}
+        return {
+            name: [] if unknown in found or (drops and self._lacks_some(name)) else found
+            for name, found in spelled.items()
+        }
+
+    def _lacks_some(self, name: str) -> bool:
+        if self.spec["model"].get("end_of_word_suffix"):
+            return False
+        spelling = name_of(self.spelling(name)) if self.byte_level else name
+        return not all(map(self.ids.__contains__, spelling))
