@@ -94,7 +94,7 @@ class RunIdentity:
     @cached_property
     def _keys_of_0_1(self) -> set[str]:
         """Release 0.1.0 stored a key of the settings as they were spelled."""
-        inputs = [source.identity() for source in self.sources]
+        inputs = [source.identity(as_spelled=True) for source in self.sources]
         return {self._key(settings, inputs) for settings in self._spellings()}
 
     def _spellings(self) -> Iterator[Json]:

@@ -130,5 +130,5 @@ def refuse_unusable_options(text: TextOptions, options: TrainOptions, model: str
                 )
     for name, models in _MODELS_OF_OPTION.items():
         if given[name] and model not in models:
-            other = "" if options.parent else f", or use --model {' or '.join(models)}"
+            other = "" if options.parent else ", or use --model " + " or --model ".join(models)
             raise BpeSparkError(f"{flag(name)} does not apply to {model}. Leave it out{other}.")
