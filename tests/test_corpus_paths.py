@@ -135,9 +135,8 @@ def test_data_frames(spark, train, tmp_path):
     with pytest.raises(BpeSparkError, match=r"holds struct.*such as translation\.en"):
         train(frame, text_column="translation")
 
-    # Spark leaves out a field that is null, so the last of these files has no text at all.
-    some = frame.select("id", "text", "translation")
-    some.write.option("maxRecordsPerFile", 1).json(str(tmp_path / "json"))
+    # Spark leaves out a field that is null, so some of these files have no text at all.
+    frame.write.option("maxRecordsPerFile", 1).json(str(tmp_path / "json"))
     for column in ("text", "translation.en"):
         source = source_of(tmp_path / "json", text_column=column)
         assert documents_of(source) == TEXTS.get(column, ["", "plain", ""])

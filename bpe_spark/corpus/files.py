@@ -35,6 +35,8 @@ class InputFile(NamedTuple):
     """gzip, zstd, bz2, xz or None."""
     known_fields: frozenset[str] = frozenset()
     """For JSON Lines, the fields that were seen beside the text, in any file of the corpus."""
+    omits_nulls: bool = False
+    """Whether it is JSON Lines from a Spark job whose schema is known to have the text."""
     window: int = 0
     """The memory that decompressing it takes, if that is more than usual."""
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -10,7 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_spark.corpus.documents import batch_of, either, joined, no_column, offsets_of, strings
+from bpe_spark.corpus.files import InputFile
 from bpe_spark.corpus.json_field import BLANK, MISSING, NULL, OTHER, STRING, UNSURE, Field, extract
+from bpe_spark.corpus.names import spark_job
 from bpe_spark.corpus.paths import NotTextError, fields_along, first_text, json_object
 from bpe_spark.corpus.streams import Block, TextStream
 from bpe_spark.corpus.text import line_starts
@@ -35,14 +37,32 @@ class Survey(NamedTuple):
     fields: list[str]
     beside_text: frozenset[str]
 
-    def check(self, location: str, known_fields: Set[str], options: ReadOptions) -> None:
-        """Refuse a file without the text's field, even when bad records are skipped.
+    def check(self, file: InputFile, options: ReadOptions) -> None:
+        """Refuse a file without the text's field, even when bad records are skipped."""
+        if not self.beside_text and not _is_null_text(self.fields, file):
+            raise no_column(file.location, options.text_columns, self.fields, options)
 
-        Spark leaves out a field that is null. So a record may lack the text's, as long as it has
-        only `known_fields`, none of which can be the text under another name.
-        """
-        if not self.beside_text and not known_fields >= set(self.fields):
-            raise no_column(location, options.text_columns, self.fields, options)
+
+def _is_null_text(fields: Iterable[str], file: InputFile) -> bool:
+    """Whether a record of just `fields` lacks the text only because that is null.
+
+    Spark leaves out such a field. Elsewhere, one that is not known may be the text itself.
+    """
+    return file.omits_nulls or file.known_fields.issuperset(fields)
+
+
+def with_known_fields(
+    files: Sequence[InputFile], surveys: Mapping[InputFile, Survey]
+) -> dict[InputFile, InputFile]:
+    """Each file of JSON Lines, with what the `surveys` of some tell of them all."""
+    fields = frozenset().union(*(survey.beside_text for survey in surveys.values()))
+    jobs = {spark_job(file.location) for file, survey in surveys.items() if survey.beside_text}
+    jobs.discard(None)
+    return {
+        file: file._replace(known_fields=fields, omits_nulls=spark_job(file.location) in jobs)
+        for file in files
+        if file.format == "jsonl"
+    }
 
 
 def survey_jsonl(stream: TextStream) -> Survey:
@@ -80,7 +100,9 @@ def read_jsonl(stream: TextStream, columns: Sequence[str]) -> Iterator[pa.Record
     """The kept `columns` are strings. A value of another type is kept as its JSON text."""
     _check_layout(stream)
     lines_before = 0
-    known_fields = stream.known_fields or _survey_head(stream).beside_text
+    file = stream.listed
+    if not file.known_fields:
+        file = with_known_fields([file], {file: _survey_head(stream)})[file]
     for block in stream.blocks(b"\n", _CUT_LINES):
         if block.is_last and block.data[block.size - 1] != 10:
             block.data[block.size] = 10
@@ -91,7 +113,7 @@ def read_jsonl(stream: TextStream, columns: Sequence[str]) -> Iterator[pa.Record
         if not block.used:
             continue
         if not stream.start and not lines_before:
-            _check_columns(stream, block, starts, known_fields, columns)
+            _check_columns(stream, block, starts, file, columns)
         fields = [_text_field(data, starts, stream.options.text_columns)]
         fields += [extract(data, starts, column, as_text=False) for column in columns]
         kinds = fields[0].kinds
@@ -103,7 +125,7 @@ def read_jsonl(stream: TextStream, columns: Sequence[str]) -> Iterator[pa.Record
         keep, parsed = kinds != BLANK, {}
         for row in np.flatnonzero(doubtful).tolist():
             span, number = starts[row : row + 2].tolist(), lines_before + row + 1
-            values = _parse(stream, block, span, number, known_fields, columns)
+            values = _parse(stream, block, span, number, file, columns)
             if values is None:
                 keep[row] = False
             else:
@@ -156,7 +178,7 @@ def _parse(
     block: Block,
     span: list[int],
     number: int,
-    known_fields: Set[str],
+    file: InputFile,
     columns: Sequence[str],
 ) -> list[bytes | None] | None:
     """The text and `columns` of a line that the kernel did not accept, or None to leave it out."""
@@ -175,7 +197,7 @@ def _parse(
         else:
             document = first_text(record, paths)
             fields = {} if document is not None else dict.fromkeys(fields_along(record, paths))
-            if fields.keys() <= known_fields or not fields.keys().isdisjoint(paths):
+            if _is_null_text(fields, file) or not fields.keys().isdisjoint(paths):
                 return [_encoded(value) for value in (document, *map(record.get, columns))]
             names = ", ".join(repr(name[:_SHOWN]) for name in list(fields)[:_SHOWN])
             fault = f"has no {either(paths)}, only {names}"
@@ -219,7 +241,7 @@ def _check_layout(stream: TextStream) -> None:
 
 
 def _check_columns(
-    stream: TextStream, block: Block, starts: Array, known_fields: Set[str], columns: Sequence[str]
+    stream: TextStream, block: Block, starts: Array, file: InputFile, columns: Sequence[str]
 ) -> None:
     """Refuse a column that no line of the file's first block has."""
 
@@ -227,8 +249,8 @@ def _check_columns(
         return (block.data[start:end] for start, end in pairwise(starts))
 
     survey = _survey(lines(), stream, 1)
-    survey.check(stream.location, known_fields, stream.options)
+    survey.check(file, stream.options)
     for column in columns:
-        is_known = column in known_fields or not survey.fields
+        is_known = column in file.known_fields or not survey.fields
         if not is_known and not any(column in (json_object(line) or ()) for line in lines()):
             raise no_column(stream.location, [column], survey.fields, stream.options)

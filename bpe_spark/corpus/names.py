@@ -51,6 +51,7 @@ _MARKER = _any_of(
     r"\..* ~\$.* _success _(common_)?metadata _(started|committed)_.* _temporary _spark_metadata "
     r"__pycache__ __macosx .*_\$folder\$ thumbs\.db desktop\.ini"
 )
+_SPARK_PART = re.compile(r"/part-\d+-[^/]*?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})[^/]*$")
 _DATASETS_CACHE = re.compile(r"cache-[0-9a-f]{16}.*\.arrow")
 
 
@@ -94,6 +95,11 @@ _REASONS = {
 def is_hidden(name: str) -> bool:
     """Whether a file or folder is hidden, or is a marker that a job or a desktop left."""
     return bool(_MARKER.fullmatch(name.lower()))
+
+
+def spark_job(location: str) -> str | None:
+    """The id that Spark puts in the name of each file that one job writes."""
+    return match[1] if (match := _SPARK_PART.search(location)) else None
 
 
 def choose_named(locations: Sequence[str], options: ReadOptions, heads: Heads) -> Choice:

@@ -11,7 +11,7 @@ from bpe_spark.corpus.delimited import check_delimited, read_delimited
 from bpe_spark.corpus.documents import Tally, either
 from bpe_spark.corpus.files import REQUESTS_AT_ONCE, InputFile
 from bpe_spark.corpus.folders import look_up
-from bpe_spark.corpus.jsonl import Survey, read_jsonl, survey_jsonl
+from bpe_spark.corpus.jsonl import Survey, read_jsonl, survey_jsonl, with_known_fields
 from bpe_spark.corpus.opening import is_remote, large_zstd_window, open_file, reading_ahead
 from bpe_spark.corpus.ranges import FileRange, can_split
 from bpe_spark.corpus.streams import TextStream
@@ -69,16 +69,13 @@ def checked_files(
         pool.shutdown(cancel_futures=True)
     heads = dict(zip(chosen, found, strict=True))
     surveys = {file: survey for file, (survey, _) in heads.items() if survey}
-    windows = {file: window for file, (_, window) in heads.items() if window}
-    known_fields = frozenset().union(*(survey.beside_text for survey in surveys.values()))
+    known = with_known_fields(files, surveys)
     for file, survey in surveys.items():
-        survey.check(file.location, known_fields, options)
-    files = [
-        file._replace(known_fields=known_fields, window=windows.get(file, 0))
-        if file.format == "jsonl" or file in windows
-        else file
-        for file in files
-    ]
+        survey.check(known[file], options)
+    for file, (_, window) in heads.items():
+        if window:
+            known[file] = known.get(file, file)._replace(window=window)
+    files = [known.get(file, file) for file in files]
     lacking = [file for file, survey in surveys.items() if survey.fields and not survey.beside_text]
     if not lacking:
         return files, []

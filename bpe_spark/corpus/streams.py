@@ -64,7 +64,7 @@ class TextStream:
     ) -> None:
         self.location, self.options, self.tally = split.file.location, options, tally
         self._file, self._split = file, split
-        self.known_fields = split.file.known_fields
+        self.listed = split.file
         if split.file.codec:
             check_not_pointer(file.read(64), self.location)
             file.seek(0)
