@@ -14,6 +14,7 @@ from sentencepiece import SentencePieceNormalizer
 from sentencepiece.sentencepiece_model_pb2 import NormalizerSpec
 from tokenizers import Tokenizer
 
+from bpe_spark.kernels.words import to_strings
 from bpe_spark.text import scanner
 from bpe_spark.text.characters import BYTE_CHARACTERS
 from bpe_spark.text.pattern import PRESETS
@@ -151,7 +152,7 @@ def check(spec, texts, split_special_tokens=False):
     splitter = Splitter(pipeline.split)
     segments = splitter.segments(pa.array(["É <s", *texts, ">\u0301"]).slice(1, len(texts)))
     ours = items(pipeline, segments, splitter.words(segments))
-    for text, expected in zip(texts[:10], ours, strict=False):
+    for text, expected in zip(texts[:30], ours, strict=False):
         segments, offsets = splitter.line(text.encode())
         assert items(pipeline, segments, [offsets]) == [expected]
     names = {"".join(item) for document in ours for item in document}
@@ -170,7 +171,9 @@ def check(spec, texts, split_special_tokens=False):
 
 
 def random_texts(rng, count=60, parts=PARTS):
-    return ["".join(rng.choices(parts, k=rng.choice([0, 1, 3, 8, 40]))) for _ in range(count)]
+    either = [parts, parts, [part for part in parts if part.isascii() and part.isprintable()]]
+    lengths = rng.choices([0, 1, 3, 8, 40], k=count)
+    return ["".join(rng.choices(rng.choice(either), k=length)) for length in lengths]
 
 
 def random_tokens(rng):
@@ -282,3 +285,45 @@ def test_settings_survive_a_record_and_a_splitter_its_pickle():
 def test_what_the_kernels_cannot_run_is_named(normalizers, pre_tokenizers, cause):
     with pytest.raises(UnsupportedPipeline, match=cause):
         read_pipeline(spec_of(normalizers, pre_tokenizers))
+
+
+BASIC_PLANE = [chr(point) for point in range(1, 0x10000) if not 0xD800 <= point < 0xE000]
+LATER_PLANES = list(map(chr, [*range(0x10000, 0x20000), *range(0x2F800, 0x2FA20), 0xE0100]))
+
+
+def differences(normalizer, texts):
+    spec = spec_of([normalizer])
+    segments = Splitter(read_pipeline(spec).split).segments(pa.array(texts))
+    ours = to_strings(segments.data, segments.offsets).to_pylist()
+    theirs = Tokenizer.from_str(json.dumps(spec)).normalizer
+    return [
+        text for text, mine in zip(texts, ours, strict=True) if mine != theirs.normalize_str(text)
+    ]
+
+
+@pytest.mark.parametrize("normalizer", [*plain("StripAccents", "NFKD", "Nmt"), bert()], ids=str)
+def test_every_code_point_is_normalised_as_tokenizers_does(normalizer):
+    every = "|".join(BASIC_PLANE + LATER_PLANES)
+    texts = [every[start : start + 200] for start in range(0, len(every), 200)]
+    assert differences(normalizer, texts) == []
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{0}\xaa{0} {0}\xaa {0}\u0301",  # Whether it joins what is before, and what is after.
+        "\u0915\u094d{0}\u0301 \u0915{0}\u0958\u0301",  # Conjuncts.
+        "\u0915\u094d{0}\u0958\u0301 {0}\u094d\u0958\u0301",
+        "🙂\u200d{0}\u0301 {0}\u200d™\u0301 🙂{0}\u200d™\u0301",  # Emoji.
+        "{0}\u3131\u0301 \u1100{0}\u0301",  # Hangul.
+    ],
+)
+def test_a_precompiled_table_sees_the_graphemes_that_tokenizers_does(template):
+    texts = [template.format(each) for each in BASIC_PLANE + LATER_PLANES if not "㐀" < each < "鿿"]
+    assert differences(precompiled("nmt_nfkc"), texts) == []
+
+
+def test_text_that_grows_many_times_over_is_whole():
+    texts = ["ﷺ" * 3000, "a" * 3000]
+    for normalizer in (precompiled("nmt_nfkc"), *plain("NFKD"), replace("String", "a", "é" * 40)):
+        assert differences(normalizer, texts) == []

@@ -34,7 +34,8 @@ def space_kinds() -> Array:
     return kinds
 
 
-def _room(size: int) -> Array:
+def room_for(size: int) -> Array:
+    """An array to which `copy_text` can write `size` bytes, which uint32 offsets must reach."""
     if size > _MOST_BYTES:
         raise BpeSparkError("the tokenizer's normaliser makes over 4 GiB of one batch of text.")
     return np.empty(size + STRIDE, np.uint8)
@@ -90,32 +91,41 @@ def stripped(
 
 
 def prefixed(
-    data: Array, offsets: Array, prefix: Array, always: bool, chosen: Array = EVERY_TEXT
+    prefix: Array, always: bool, chosen: Array, data: Array, offsets: Array
 ) -> tuple[Array, Array]:
     """Start each `chosen` text that is not empty with `prefix`: `always`, or unless it does."""
-    size = int(offsets[-1]) - int(offsets[0])
-    room = _room(size + len(prefix) * (min(size, len(offsets)) + 1))
-    return _prefix(data, offsets, prefix, always, chosen, room)
+    new_data = room_for(offsets.item(-1) - offsets.item(0) + len(prefix) * len(offsets))
+    new_offsets = np.empty(len(offsets), np.uint32)
+    size = _prefix(data, offsets, prefix, always, chosen, new_data, new_offsets)
+    return new_data[:size], new_offsets
 
 
 @kernel
 def _prefix(
-    data: Array, offsets: Array, prefix: Array, always: bool, chosen: Array, new_data: Array
-) -> tuple[Array, Array]:
+    data: Array,
+    offsets: Array,
+    prefix: Array,
+    always: bool,
+    chosen: Array,
+    new_data: Array,
+    new_offsets: Array,
+) -> int:
+    """Fill the `new_` arrays, and return the new size."""
     text, added, write = pointer(data), pointer(prefix), pointer(new_data)
-    new_offsets, size = np.empty_like(offsets), 0
-    new_offsets[0] = 0
+    new_offsets[0] = size = 0
     for row in range(len(offsets) - 1):
         start, end = int64(offsets[row]), int64(offsets[row + 1])
         if start < end:
-            lacks = always
-            for step in range(len(prefix)):
-                write[size + step] = added[step]
-                lacks |= start + step >= end or text[start + step] != added[step]
-            size += len(prefix) * (lacks and (len(chosen) == 0 or chosen[row]))
+            write[size] = added[0]
+            copy_text(added, 1, len(prefix), 0, write, size + 1)
+            same = 0
+            while same < min(len(prefix), end - start) and text[start + same] == added[same]:
+                same += 1
+            if (always or same < len(prefix)) and (len(chosen) == 0 or chosen[row]):
+                size += len(prefix)
             size = copy_text(text, start, end, len(data), write, size)
         new_offsets[row + 1] = size
-    return new_data[:size], new_offsets
+    return size
 
 
 class Edit(NamedTuple):
@@ -136,15 +146,15 @@ def edited(
 
     The third result is, for a `REMOVAL`, the new offsets of the words that are left.
     """
-    end, growth = int(offsets[-1]), len(edit.before) + len(edit.after)
-    new_data, new_offsets = _room(end - int(offsets[0])), np.empty_like(offsets)
+    end, growth = offsets.item(-1), len(edit.before) + len(edit.after)
+    new_data, new_offsets = room_for(end - offsets.item(0)), np.empty_like(offsets)
     # Pages that no word reaches are never touched, and so take no memory.
     ends = np.empty(len(new_data) if edit is REMOVAL else 1, np.uint32)
     ends[0] = size = row = count = 0
     for words, matched in blocks:
-        needed = size + end - int(words[0]) + growth * len(matched) + STRIDE
-        if growth and needed > len(new_data):
-            old, new_data = new_data, _room(needed + needed // 4)
+        needed = size + end - words.item(0) + growth * len(matched) + STRIDE
+        if needed > len(new_data):
+            old, new_data = new_data, room_for(needed + needed // 4)
             new_data[:size] = old[:size]
         size, row, count = _edit(
             data, offsets, words, matched, *edit, new_data, new_offsets, ends, size, row, count
@@ -214,3 +224,15 @@ def without_empty(offsets: Array) -> Array:
         result[count + 1] = offsets[row]
         count += offsets[row] != offsets[row - 1]
     return result[: count + 1]
+
+
+@kernel
+def opening_pieces(segments: Array, followers: Array, pieces: Array) -> Array:
+    """Whether each piece starts where a document does, with no added token before it."""
+    opens, segment = np.empty(len(pieces) - 1, np.bool_), 0
+    for piece in range(len(opens)):
+        while segment + 1 < len(followers) and segments[segment + 1] <= pieces[piece]:
+            segment += 1
+        is_first = segment == 0 or followers[segment - 1] < 0
+        opens[piece] = is_first and segments[segment] == pieces[piece]
+    return opens

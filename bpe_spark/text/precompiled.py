@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, lowest_bit, pointer
+from bpe_spark.text import repertoire
 from bpe_spark.text.characters import decode, encode, previous
-from bpe_spark.text.editing import STRIDE, copy_text
-from bpe_spark.text.repertoire import MARKS_OF_17, characters
+from bpe_spark.text.editing import STRIDE, copy_text, room_for
 from bpe_spark.text.sieve import lead_bytes, sieve_of, sift
 from bpe_spark.text.tables import stored
 from bpe_spark.text.unicode import CODE_POINTS, members
@@ -33,14 +33,19 @@ _PROPERTIES = {
     _SPACING: r"\p{GCB=SpacingMark}",
     _PREPEND: r"\p{GCB=Prepend}",
     _PICTURE: r"\p{Extended_Pictographic}",
-    _CONSONANT: r"\p{InCB=Consonant}",
-    _LINKER: r"\p{InCB=Linker}",
-    _IN_CONJUNCT: r"[\p{InCB=Linker}\p{InCB=Extend}]",
+    _IN_CONJUNCT: r"[\p{GCB=Extend}\u200d--\u200c]",
     _LEADING: r"\p{GCB=L}",
     _VOWEL: r"\p{GCB=V}",
     _TRAILING: r"\p{GCB=T}",
     _OPEN_SYLLABLE: r"\p{GCB=LV}",
     _CLOSED_SYLLABLE: r"\p{GCB=LVT}",
+}
+_LISTED_PROPERTIES = {
+    _EXTEND | _IN_CONJUNCT: repertoire.EXTENDERS_OF_17,
+    _SPACING: repertoire.SPACING_MARKS_OF_17,
+    _PICTURE: repertoire.FUTURE_EMOJI,
+    _CONSONANT: repertoire.CONJUNCT_CONSONANTS,
+    _LINKER: repertoire.CONJUNCT_LINKERS,
 }
 _JOINER = 0x200D
 
@@ -61,7 +66,7 @@ class Precompiled(NamedTuple):
         size, new_offsets = int(offsets[-1]) - int(offsets[0]), np.empty_like(offsets)
         room = size + size // 8 + STRIDE
         while True:
-            new_data = np.empty(room + STRIDE, np.uint8)
+            new_data = room_for(room)
             size = _apply(data, offsets, *self, new_data, new_offsets)
             if size <= room:
                 return new_data[:size], new_offsets
@@ -79,7 +84,8 @@ def _tables(charsmap: str) -> list[Array]:
     properties = np.zeros(CODE_POINTS, np.uint16)
     for bit, character_set in _PROPERTIES.items():
         properties[members(character_set)] |= bit
-    properties[list(map(ord, characters(MARKS_OF_17)))] = _EXTEND | _IN_CONJUNCT
+    for bits, ranges in _LISTED_PROPERTIES.items():
+        properties[list(map(ord, repertoire.characters(ranges)))] |= bits
     properties[properties & (_EXTEND | _SPACING | _PREPEND) != 0] |= _LOOK
     properties[ord("\r")] |= _LOOK
     texts = np.frombuffer(replacements + b"\0", np.uint8)

@@ -13,10 +13,14 @@ import numpy as np
 from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, lowest_bit, pointer
 from bpe_spark.kernels.words import offsets_of
 from bpe_spark.text.characters import decode, encode
+from bpe_spark.text.editing import STRIDE, copy_text, room_for
 from bpe_spark.text.sieve import lead_bytes, sieve_of, sift
 from bpe_spark.text.unicode import code_points
 
 _CHANGES = 255
+_USUAL_STRETCH = 256
+_LONGEST_REPLACEMENT = 18  # Of ﷺ.
+_NO_ROOM, _STRETCH_TOO_LONG = -1, -2
 # A cell holds a code point, whether that is the second of some pair, and its combining class.
 _POINT, _SECOND, _CLASS_SHIFT = (1 << 21) - 1, 1 << 21, 22
 
@@ -69,7 +73,16 @@ class Rewriter(NamedTuple):
     def apply(self, data: Array, offsets: Array) -> tuple[Array, Array]:
         """The new data and offsets, which are the old ones if nothing changes."""
         found = _first_change(data, offsets, self.checks, self.sieve)
-        return (data, offsets) if found == offsets[-1] else _rewrite(data, offsets, found, *self)
+        if found == offsets[-1]:
+            return data, offsets
+        size, new_offsets = int(offsets[-1]) - int(offsets[0]), np.empty_like(offsets)
+        room, cells = size + size // 4 + STRIDE, _USUAL_STRETCH
+        while True:
+            new_data, stretch = room_for(room), np.empty(cells, np.uint32)
+            size = _rewrite(data, offsets, found, *self, stretch, new_data, new_offsets)
+            if size >= 0:
+                return new_data[:size], new_offsets
+            room, cells = (2 * room, cells) if size == _NO_ROOM else (room, 4 * cells)
 
 
 def _points(texts: Iterable[str]) -> Array:
@@ -176,13 +189,6 @@ def _compose(cell: Pointer, size: int, pair: Pointer, pairs: int) -> int:
     return kept
 
 
-@helper
-def _grown(array: Array, used: int, size: int) -> Array:
-    larger = np.empty(size + size // 2, array.dtype)
-    copy_span(pointer(array), 0, used, pointer(larger), 0)
-    return larger
-
-
 @kernel
 def _rewrite(
     data: Array,
@@ -194,36 +200,47 @@ def _rewrite(
     cells: Array,
     pairs: Array,
     sieve: Array,
-) -> tuple[Array, Array]:
-    """The old text up to `done` has become the new up to `size`. The next change is at `found`."""
+    stretch: Array,
+    new_data: Array,
+    new_offsets: Array,
+) -> int:
+    """Fill the `new_` arrays and return the new size, or else say which array is too small.
+
+    The old text up to `done` has become the new up to `size`. The next change is at `found`.
+    """
     text, check_of, last = pointer(data), pointer(checks), len(checks) - 1
+    row_of, start_of, part_at = pointer(rows), pointer(starts), pointer(cells)
+    cell, write, room = pointer(stretch), pointer(new_data), len(new_data) - STRIDE
     done, end = int64(offsets[0]), int64(offsets[-1])
-    new_data, new_offsets = np.empty(end - done + 256, np.uint8), np.empty_like(offsets)
-    stretch, size, following = np.empty(256, np.uint32), 0, 0
+    size = following = 0
     while True:
         while following < len(offsets) and offsets[following] <= found:
             new_offsets[following] = size + offsets[following] - done
             following += 1
         if found == end:
-            return new_data[: copy_span(text, done, end, pointer(new_data), size)], new_offsets
-        at = _stretch_start(text, max(done, int64(offsets[following - 1])), found, check_of, last)
-        size, length = copy_span(text, done, at, pointer(new_data), size), 0
-        while at < offsets[following]:
+            fits = size + end - done <= room
+            return copy_text(text, done, end, len(data), write, size) if fits else _NO_ROOM
+        floor, ceiling = max(done, int64(offsets[following - 1])), int64(offsets[following])
+        start = at = _stretch_start(text, floor, found, check_of, last)
+        length = 0
+        while at < ceiling:
             point, after = decode(text, at)
             if at > found and not check_of[min(point, last)]:
                 break
-            row, at = int64(rows[min(point, last)]), after
-            if 2 * length + 64 > len(stretch):  # No character becomes more than 18.
-                stretch = _grown(stretch, length, len(stretch))
-            stretch[length] = point
+            if 2 * (length + _LONGEST_REPLACEMENT) > len(stretch):
+                return _STRETCH_TOO_LONG
+            row, at = int64(row_of[min(point, last)]), after
+            cell[length] = point
             length += row == 0
-            for part in range(int64(starts[row]), int64(starts[row + 1])):
-                stretch[length] = cells[part]
+            for part in range(int64(start_of[row]), int64(start_of[row + 1])):
+                cell[length] = part_at[part]
                 length += 1
-        _order(pointer(stretch), length)
-        length = _compose(pointer(stretch), length, pointer(pairs), len(pairs))
-        if size + 4 * length + end - at > len(new_data):
-            new_data = _grown(new_data, size, size + 4 * length + end - at)
+        _order(cell, length)
+        if len(pairs):
+            length = _compose(cell, length, pointer(pairs), len(pairs))
+        if size + start - done + 4 * length > room:
+            return _NO_ROOM
+        size = copy_text(text, done, start, len(data), write, size)
         for index in range(length):
-            size = encode(int64(stretch[index]) & _POINT, pointer(new_data), size)
+            size = encode(int64(cell[index]) & _POINT, write, size)
         done, found = at, _next_change(text, at, end, check_of, last, pointer(sieve))

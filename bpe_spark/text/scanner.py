@@ -77,7 +77,7 @@ class Scanner:
     def _blocks(
         self, data: Array, documents: Array, with_matches: bool
     ) -> Iterator[tuple[Array, Array]]:
-        if documents[0] == documents[-1]:
+        if documents.item(0) == documents.item(-1):
             return iter(())
         if self.automaton is None:
             return _scan_with_regex(self.patterns[0], self.view, data, documents)
@@ -152,8 +152,7 @@ def _scan_with_automaton(
         offsets[0], carried = open_word, int(open_word != start)
         found = _word_starts(symbols, start, end, offsets, carried)
         if with_matches:
-            new = symbols.take(offsets[carried:found] - start) < BEGINS_GAP
-            matched = np.append(matched[-1], new) if carried else new
+            matched = _are_matches(symbols, start, offsets[:found], bool(carried and matched[-1]))
         if not inside_document[block + 1]:
             offsets[found] = end
             found += 1
@@ -185,21 +184,27 @@ def _blocks(documents: Array, size: int) -> Array:
 def _classify(data: Array, start: int, end: int, firsts: Array, classes: Array, out: Array) -> None:
     """Write the symbol of each byte of `data[start:end]`. `firsts` are the documents' starts."""
     text, symbols, class_of = pointer(data[start:]), pointer(out), pointer(classes)
-    size, last = end - start, len(data) - start - 1
+    size = end - start
     for at in range(size):
         symbols[at] = text[at]
     for chunk in range(0, size if len(classes) else 0, 64):
         leads = match64(symbols, chunk, 0xC0, 0xFF)
+        if not leads:
+            continue
         if size - chunk < 64:
             leads &= np.uint64((1 << (size - chunk)) - 1)
-        while leads:
-            at = chunk + lowest_bit(leads)
-            leads &= leads - np.uint64(1)
-            lead = int64(text[at])
-            more = (lead >= 0xE0) + (lead >= 0xF0)
-            point = (lead & 0x1F >> more) << 18 | (text[at + 1] & 0x3F) << 12
-            point |= (text[min(at + 2, last)] & 0x3F) << 6 | text[min(at + 3, last)] & 0x3F
-            symbols[at] = class_of[point >> 12 - 6 * more]
+        # Most of Asia's characters have three bytes, and a loop for those alone has no branch.
+        threes = leads & match64(symbols, chunk, 0xE0, 0xEF)
+        others = leads ^ threes
+        while threes:
+            at = chunk + lowest_bit(threes)
+            threes &= threes - np.uint64(1)
+            point = (text[at] & 0x0F) << 12 | (text[at + 1] & 0x3F) << 6 | text[at + 2] & 0x3F
+            symbols[at] = class_of[point]
+        while others:
+            at = chunk + lowest_bit(others)
+            others &= others - np.uint64(1)
+            symbols[at] = class_of[decode(text, at)[0]]
     for first in firsts:
         symbols[first - start] |= FIRST_BYTE
 
@@ -260,6 +265,16 @@ def _word_starts(states: Array, start: int, end: int, offsets: Array, found: int
                 begins &= begins - np.uint64(1)
                 at += 1
     return found
+
+
+@kernel
+def _are_matches(states: Array, start: int, starts: Array, open_word_matches: bool) -> Array:
+    """Whether each word is a match. The first may have begun before `states` do, at `start`."""
+    matched, state_at = np.empty(len(starts), np.bool_), pointer(states)
+    for word in range(len(starts)):
+        at = starts[word] - start
+        matched[word] = open_word_matches if at < 0 else state_at[at] < BEGINS_GAP
+    return matched
 
 
 def _scan_with_regex(

@@ -1,6 +1,7 @@
 """Cut added tokens out of text, as `tokenizers` finds them: leftmost, then longest.
 
-The tokens are in a trie, so the time that a text takes does not depend on how many there are.
+A filter on the first bytes rules out most places, and a trie settles the rest, so the time that a
+text takes does not depend on how many tokens there are.
 """
 
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, lowest_bit, pointer
+from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, load64, lowest_bit, pointer
 from bpe_spark.kernels.words import offsets_of
 from bpe_spark.text.characters import previous
 from bpe_spark.text.dialect import WORD_CHARACTER
@@ -34,6 +35,7 @@ _ROOT, _FIRST_NODE = 1, 2
 _TOKEN_BITS = 24
 _TOKEN_MASK = (1 << _TOKEN_BITS) - 1
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64
+_FILTER_BITS = 64  # For each token, so about one place in 100 passes the filter by chance.
 _BYTES_A_TOKEN = 16  # Room is first made for a token in every so many bytes of text.
 
 
@@ -60,11 +62,9 @@ class AddedTokens:
         kinds = _word_kinds()[0] if any(flag & SINGLE_WORD for flag in flags) else space_kinds()
         if marked:
             kinds = np.where(np.arange(len(kinds)) == ord(" "), 0, kinds)
-        openings = np.zeros((256, 256), np.uint8)
-        for opening in {spelling[:2] for spelling in spellings}:
-            openings[tuple(opening)] = True
-        sieve = sieve_of(np.flatnonzero(openings.any(axis=1)).tolist())
-        self._tables = (sieve, openings, _trie(spellings), np.array(flags, np.uint8), kinds)
+        self.sieve = sieve_of(spelling[0] for spelling in spellings)
+        tables = (*_filter(spellings), _trie(spellings), np.array(flags, np.uint8), kinds)
+        self._tables = (self.sieve, *tables)
 
     def cut(self, segments: Segments) -> Segments:
         data, offsets, followers, _, left_as_text = segments
@@ -89,6 +89,28 @@ def _word_kinds() -> list[Array]:
     kinds = (WORD * members(WORD_CHARACTER)).astype(np.uint8)
     kinds[: len(space_kinds())] |= space_kinds()
     return [kinds]
+
+
+def _filter(spellings: Sequence[bytes]) -> tuple[Array, Array]:
+    """What `_may_start` reads: how many bytes to hash after each first two, and a set of hashes."""
+    heads = np.array([spelling[:8] for spelling in spellings], "S8").view(np.int64)
+    sizes = np.minimum(list(map(len, spellings)), 8).astype(np.uint8)
+    widths = np.full((256, 256), 8, np.uint8)
+    np.minimum.at(widths.ravel(), heads & 0xFFFF, sizes)
+    widths[:, heads[sizes == 1]] = 1
+    bits = np.zeros(1 << (_FILTER_BITS * len(spellings)).bit_length(), bool)
+    kept = heads << 64 - 8 * widths.ravel()[heads & 0xFFFF].astype(np.int64)
+    bits[(kept ^ kept >> 32) * _GOLDEN_RATIO >> 32 & len(bits) - 1] = True
+    return widths, np.packbits(bits, bitorder="little")
+
+
+@helper
+def _may_start(text: Pointer, at: int, widths: Pointer, bits: Pointer, mask: int) -> bool:
+    """False at nearly every place where no token starts. It reads eight bytes."""
+    head = int64(load64(text, at))
+    kept = head << 64 - 8 * int64(widths[head & 0xFFFF])
+    bit = (kept ^ kept >> 32) * _GOLDEN_RATIO >> 32 & mask
+    return bits[bit >> 3] >> (bit & 7) & 1 != 0
 
 
 def _trie(spellings: Sequence[bytes]) -> Array:
@@ -148,7 +170,8 @@ def _find(
     data: Array,
     offsets: Array,
     sieve: Array,
-    openings: Array,
+    widths: Array,
+    bits: Array,
     slots: Array,
     flags: Array,
     kinds: Array,
@@ -159,7 +182,8 @@ def _find(
     Returns how many there are, and how many tokens were left as text. The search has reached
     `free`, and the last token took the text up to `taken`, which its white space may put further.
     """
-    text, opens, kind_of, last = pointer(data), pointer(openings), pointer(kinds), len(kinds) - 1
+    text, kind_of, last = pointer(data), pointer(kinds), len(kinds) - 1
+    width_of, hashes, mask = pointer(widths), pointer(bits), 8 * len(bits) - 1
     free, total = int64(offsets[0]), int64(offsets[-1])
     segment = count = passed = taken = 0
     for chunk in range(free, total, 64):
@@ -167,7 +191,7 @@ def _find(
         while maybe:
             at = chunk + lowest_bit(maybe)
             maybe &= maybe - np.uint64(1)
-            if at < free or not opens[int64(text[at]) << 8 | text[min(at + 1, total - 1)]]:
+            if at < free or (at + 8 <= total and not _may_start(text, at, width_of, hashes, mask)):
                 continue
             while offsets[segment + 1] <= at:
                 segment += 1

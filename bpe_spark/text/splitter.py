@@ -1,5 +1,6 @@
 """From documents to words: cut out added tokens, normalise, and scan."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -16,7 +17,7 @@ from bpe_spark.text import specials
 from bpe_spark.text.editing import without_empty
 from bpe_spark.text.scanner import BLOCK, Scanner
 from bpe_spark.text.specials import AddedTokens, Segments
-from bpe_spark.text.steps import SPLITS, Operation, Step, operations, scanners_of
+from bpe_spark.text.steps import PREFIXES, SPLITS, Operation, Step, operations, scanners_of
 
 _PIECES_IN_A_BLOCK = BLOCK // 4  # About as many words as a scanner yields at a time.
 _ONE_DOCUMENT = np.array([-1])
@@ -95,6 +96,8 @@ class Splitter:
         last = max((at + 1 for at, s in enumerate(steps) if s.kind != "Isolated"), default=0)
         self.scanners = scanners_of(steps[last:])
         self._operations = list(_operations(settings, steps[:last]))
+        self._find_unusual = _unusual_bytes(self._operations, steps).search
+        self._for_usual_text = [each for each in self._operations if each.sieve is None]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Splitter, (self.settings,)
@@ -108,7 +111,7 @@ class Splitter:
         followers = _ONE_DOCUMENT.repeat(len(offsets) - 1)
         segments = Segments(data, offsets, followers, offsets)
         for operation in self._operations:
-            segments = operation(segments)
+            segments = operation.run(segments)
         return segments
 
     def words(self, segments: Segments, longest: int | None = MAX_WORD_BYTES) -> Iterator[Array]:
@@ -127,12 +130,18 @@ class Splitter:
 
     def line(self, text: bytes) -> tuple[Segments, Array]:
         """The segments of one short document, and the offsets of all its words."""
-        data = np.frombuffer(bytearray(text), np.uint8)
-        segments = self.segments_of(data, np.array((0, len(text)), np.uint32))
+        data, offsets = (
+            np.frombuffer(bytearray(text), np.uint8),
+            np.array((0, len(text)), np.uint32),
+        )
+        segments = Segments(data, offsets, _ONE_DOCUMENT, offsets)
+        for operation in self._operations if self._find_unusual(text) else self._for_usual_text:
+            segments = operation.run(segments)
         offsets = segments.pieces
         for scanner in self.scanners:
             offsets = scanner.scan_whole(segments.data, offsets)
-        return segments, offsets if self.scanners else without_empty(offsets)
+        none_empty = self.scanners or (len(offsets) == 2 and len(segments.data))
+        return segments, offsets if none_empty else without_empty(offsets)
 
 
 def normalized_spellings(tokens: Sequence[str], steps: Sequence[Step]) -> list[bytes]:
@@ -174,7 +183,18 @@ def _cutting(
         index_of = {token: index for index, token in enumerate(settings.special_tokens)}
         spellings = normalized_spellings(list(flags), normalizers)
         indices = [index_of[token] for token in flags]
-        yield AddedTokens(spellings, indices, list(flags.values()), view == "marked").cut
+        added = AddedTokens(spellings, indices, list(flags.values()), view == "marked")
+        yield Operation(added.cut, added.sieve)
+
+
+def _unusual_bytes(operations: Sequence[Operation], steps: Sequence[Step]) -> re.Pattern[bytes]:
+    """A text in which this finds nothing can skip every operation that has a sieve."""
+    sieves = [each.sieve.tolist() for each in operations if each.sieve is not None]
+    ranges = b"".join(b"\\x%02x-\\x%02x" % tuple(row) for sieve in sieves for row in sieve)
+    lowers = any(step.kind == "lowercase" for step in steps)
+    unusual = re.compile(b"[\xff%s]" % ranges, re.IGNORECASE if lowers else re.NOFLAG)
+    inserted = (step.text if step.kind in PREFIXES else step.content for step in steps)
+    return re.compile(b"") if unusual.search("".join(inserted).encode()) else unusual
 
 
 def _scan(scanners: Sequence[Scanner], data: Array, offsets: Array) -> Iterator[Array]:

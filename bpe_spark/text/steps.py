@@ -9,7 +9,16 @@ import numpy as np
 
 from bpe_spark.kernels.jit import Array
 from bpe_spark.text import editing
-from bpe_spark.text.editing import REMOVAL, Edit, edited, moved, prefixed, utf8
+from bpe_spark.text.editing import (
+    EVERY_TEXT,
+    REMOVAL,
+    Edit,
+    edited,
+    moved,
+    opening_pieces,
+    prefixed,
+    utf8,
+)
 from bpe_spark.text.normalize import (
     NORMAL_FORMS,
     REPLACEMENTS,
@@ -18,6 +27,7 @@ from bpe_spark.text.normalize import (
     replacing,
 )
 from bpe_spark.text.precompiled import Precompiled
+from bpe_spark.text.rewriting import Rewriter
 from bpe_spark.text.scanner import Scanner, scanner_for, scanners_for
 from bpe_spark.text.specials import Segments
 
@@ -46,7 +56,12 @@ class Step(NamedTuple):
     """Whether the delimiters of a split are what the pattern does not match."""
 
 
-Operation = Callable[[Segments], Segments]
+class Operation(NamedTuple):
+    run: Callable[[Segments], Segments]
+    sieve: Array | None = None
+    """If given, it leaves alone a text that has none of these bytes."""
+
+
 _Change = Callable[[Array, Array], tuple[Array, Array]]
 
 _JOINS: dict[str, Callable[[Array, Array], Array]] = {
@@ -55,21 +70,20 @@ _JOINS: dict[str, Callable[[Array, Array], Array]] = {
     "MergedWithNext": lambda left, right: left & ~right,
 }
 """Whether two neighbours stay one piece, given whether each is a delimiter."""
+PREFIXES = ("prepend", "prefix", "prefix_first")
 SPLITS = ("Isolated", "Removed", *_JOINS)
 
 
 def operations(steps: Sequence[Step]) -> Iterator[Operation]:
     """What runs `steps`. Neighbours share a pass where they can."""
-    for kind, group in groupby(
-        steps, lambda step: "table" if step.kind in REPLACEMENTS else step.kind
-    ):
+    for kind, group in groupby(steps, lambda s: "table" if s.kind in REPLACEMENTS else s.kind):
         if kind == "table":
             names = tuple(step.kind for step in group)
-            yield partial(_changed, replacing(names).apply)
+            yield _rewriting(replacing(names))
             if "lowercase" in names:
-                yield partial(_changed, lowercased_ascii)
+                yield Operation(partial(_changed, lowercased_ascii))
         elif kind == "Isolated":
-            yield from (partial(_isolated, scanner) for scanner in scanners_of(list(group)))
+            yield from (Operation(partial(_isolated, each)) for each in scanners_of(list(group)))
         else:
             yield from map(_operation, group)
 
@@ -81,25 +95,29 @@ def scanners_of(steps: Sequence[Step]) -> list[Scanner]:
 
 
 def _operation(step: Step) -> Operation:
+    if step.kind in NORMAL_FORMS:
+        return _rewriting(normal_form(step.kind))
+    if step.kind == "precompiled":
+        return _rewriting(Precompiled.of(step.text))
     if step.kind == "prefix_first":
-        return partial(_first_prefixed, utf8(step.text))
-    if step.kind == "Removed":
-        return partial(_removed, scanner_for(step.text, step.view), step.invert)
-    if step.kind in _JOINS:
-        return partial(_joined, scanner_for(step.text, step.view), step.invert, _JOINS[step.kind])
-    return partial(_changed, _change(step))
+        return Operation(partial(_first_prefixed, utf8(step.text)))
+    if step.kind in SPLITS:
+        scanner = scanner_for(step.text, step.view)
+        split = _removed if step.kind == "Removed" else partial(_joined, _JOINS[step.kind])
+        return Operation(partial(split, scanner, step.invert))
+    return Operation(partial(_changed, _change(step)))
+
+
+def _rewriting(table: Rewriter | Precompiled) -> Operation:
+    return Operation(partial(_changed, table.apply), table.sieve)
 
 
 def _change(step: Step) -> _Change:
-    if step.kind in NORMAL_FORMS:
-        return normal_form(step.kind).apply
-    if step.kind == "precompiled":
-        return Precompiled.of(step.text).apply
     if step.kind == "strip":
         how = ("left" in step.text, "right" in step.text, editing.space_kinds())
         return lambda data, offsets: editing.stripped(data, offsets, *how)
-    if step.kind in ("prepend", "prefix"):
-        return partial(prefixed, prefix=utf8(step.text), always=step.kind == "prepend")
+    if step.kind in PREFIXES:
+        return partial(prefixed, utf8(step.text), step.kind == "prepend", EVERY_TEXT)
     surrounds = {"replace": False, "surround": True}[step.kind]
     scanner, content = scanner_for(step.text, step.view), utf8(step.content)
     edit = Edit(content, surrounds, content if surrounds else utf8(""))
@@ -116,14 +134,8 @@ def _changed(change: _Change, segments: Segments) -> Segments:
 
 
 def _first_prefixed(prefix: Array, segments: Segments) -> Segments:
-    offsets, pieces = segments.offsets, segments.pieces
-    chosen = np.ones(len(offsets), bool)
-    chosen[1:] = segments.followers < 0
-    if pieces is not offsets:
-        starts = offsets[:-1][chosen[:-1] & (np.diff(offsets) > 0)]
-        chosen = np.zeros(len(pieces), bool)
-        chosen[pieces.searchsorted(starts, "right") - 1] = True
-    return _changed(partial(prefixed, prefix=prefix, always=False, chosen=chosen), segments)
+    chosen = opening_pieces(segments.offsets, segments.followers, segments.pieces)
+    return _changed(partial(prefixed, prefix, False, chosen), segments)
 
 
 def _isolated(scanner: Scanner, segments: Segments) -> Segments:
@@ -144,7 +156,7 @@ def _removed(scanner: Scanner, invert: bool, segments: Segments) -> Segments:
 
 
 def _joined(
-    scanner: Scanner, invert: bool, joins: Callable[[Array, Array], Array], segments: Segments
+    joins: Callable[[Array, Array], Array], scanner: Scanner, invert: bool, segments: Segments
 ) -> Segments:
     pieces, starts, last = segments.pieces, [], False
     for words, delimiters in _delimiters(scanner, invert, segments):

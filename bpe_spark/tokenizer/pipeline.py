@@ -20,6 +20,7 @@ from bpe_spark.text.steps import SPLITS, Step
 from bpe_spark.tokenizer.tokenizer_json import steps
 
 _DIGIT = rf"[\p{{N}}{''.join(characters(NUMERALS_OF_17))}]"
+_SPACES = r"\s+"
 _WHOLE = r"[\s\S]+"
 _LONGEST_ADDED_TOKEN = 1 << 16
 """Each byte of one takes up to 32 in the trie."""
@@ -139,7 +140,8 @@ class _Reader:
         if kind == "Replace":
             self._replace(step["pattern"], step["content"])
         elif kind == "Prepend":
-            self.steps.append(Step("prepend", self._spelled(step["prepend"])))
+            prefix = self._spelled(step["prepend"])
+            self.steps += [Step("prepend", prefix)] if prefix else []
         elif kind in _PLAIN_NORMALIZERS:
             if kind not in _BLIND_TO_SPACES:
                 self._unmark()
@@ -224,7 +226,7 @@ class _Reader:
         elif kind == "Whitespace":
             self._split(rf"{WORD_CHARACTER}+|[^{WORD_CHARACTER}\s]+", "Removed", invert=True)
         elif kind == "WhitespaceSplit":
-            self._split(r"\s+", "Removed")
+            self._split(_SPACES, "Removed")
         elif kind == "CharDelimiterSplit":
             self._split(escaped(step["delimiter"]), "Removed")
         elif kind == "FixedLength" and step.get("length", 5) > 0:
@@ -242,6 +244,11 @@ class _Reader:
 
     def _metaspace(self, step: Json) -> None:
         marker, scheme = step["replacement"], step.get("prepend_scheme", "always")
+        splits = step.get("split") is not False
+        after_spaces = self.steps[-1:] == [Step("Removed", _SPACES)]
+        if after_spaces and splits and marker == SPACE_MARKER and self.view == "text":
+            # T5's two splits in one scan.
+            self.steps[-1], splits = Step("Removed", r"▁?[^\s▁]+|▁", invert=True), False
         if marker == SPACE_MARKER:
             self._mark()
             marker = " "
@@ -259,8 +266,8 @@ class _Reader:
         if scheme != "never":
             self.steps.append(Step("prefix" if scheme == "always" else "prefix_first", marker))
             self._may_expand = True
-        if step.get("split") is not False:
-            self.steps.append(Step("Isolated", f"{escaped(marker)}[^{escaped(marker)}]*"))
+        if splits:
+            self.steps.append(Step("Isolated", "{0}?[^{0}]+|{0}".format(escaped(marker))))
             self._keeps_start = False
 
     def _mark(self) -> None:
