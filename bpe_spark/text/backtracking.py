@@ -57,10 +57,10 @@ def _steps(nodes: list[Node], start: int) -> Counter[int]:
         kind, following, other = nodes[at]
         if kind is Kind.CHAR:
             ways[at] += 1
-        elif kind is Kind.EITHER:
-            edges = [(at, to) for to in (following, other) if (at, to) not in taken]
-            waiting += [(edge[1], taken | {edge}) for edge in edges]
-        # Any other node tests the text, which may well leave only one way, as a possessive does.
+        elif kind in (Kind.EITHER, Kind.IF, Kind.AFTER):
+            targets = (following, other) if kind is Kind.EITHER else (following,)
+            waiting += [(to, taken | {(at, to)}) for to in targets if (at, to) not in taken]
+        # A negative test is how a possessive repeat, or a word boundary, leaves only one way.
     return ways
 
 

@@ -63,7 +63,7 @@ def split_patterns(given: Sequence[str], digits: int | None = None) -> tuple[str
     group = r"\p{N}" if digits == 1 else rf"\p{{N}}{{1,{digits}}}"
     patterns, lacks_group = list[str](), bool(digits)
     for each in given:
-        preset = (PRESETS[each],) if each in PRESETS else SEQUENCES.get(each, ())
+        preset: Sequence[str] = (PRESETS[each],) if each in PRESETS else SEQUENCES.get(each, ())
         if preset and digits:
             preset, lacks_group = tuple(_NUMBERS.sub(lambda _: group, p) for p in preset), False
         patterns += map(portable, preset) if preset else [resolve(each)]
