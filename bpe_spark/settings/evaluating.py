@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+from bpe_spark.errors import BpeSparkError
 from bpe_spark.settings.mixture import Sampling
 from bpe_spark.settings.option import Option
 from bpe_spark.settings.requests import CorpusRequest
@@ -24,3 +25,14 @@ class EvaluateRequest(CorpusRequest, Sampling):
             repeats=True,
         ),
     ]
+    parallel: Annotated[
+        bool, Option("The inputs are translations of one text: compare what each language pays.")
+    ] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.parallel and self.sample < 1:
+            raise BpeSparkError(
+                "--sample chooses documents by their text, so with --parallel each language would "
+                "get other sentences. Leave it out, or cut every input to the same lines."
+            )

@@ -17,8 +17,13 @@ from bpe_spark.tokenizer.encoder import Encoder
 
 _EXCERPTS = 3
 _EXCERPT_CHARACTERS = 280
-_ENOUGH_BYTES = 60  # Shorter documents are shown only for want of others.
-_CONTEXT = 30
+_LEAST_EXCERPT_BYTES = 60  # Shorter documents are shown only for want of others.
+_CONTEXT_CHARACTERS = 30
+# The documents to show are those of least rank. A rank is 60 bits of a hash of the text, so that
+# their order does not matter, under two bits that put the more telling ones first.
+_HASH_SHIFT = np.uint64(4)
+_IS_SHORT = 1 << 60
+_IS_CHANGED = -1 << 61
 
 
 class Codec(NamedTuple):
@@ -35,22 +40,22 @@ class Failure(NamedTuple):
 
 
 @dataclass
-class Trips:
+class RoundTrips:
     failed: int = 0
     changed: int = 0
     """Those that failed in more than white space."""
     examples: list[Failure] = field(default_factory=list)
 
-    def __add__(self, other: "Trips") -> "Trips":
+    def __add__(self, other: "RoundTrips") -> "RoundTrips":
         examples = sorted(self.examples + other.examples)[:1]
-        return Trips(self.failed + other.failed, self.changed + other.changed, examples)
+        return RoundTrips(self.failed + other.failed, self.changed + other.changed, examples)
 
 
 @dataclass
 class Measures:
     """All but the counts of tokens, which are too large to send to the driver from each task."""
 
-    trips: list[Trips]
+    trips: list[RoundTrips]
     """For each tokenizer."""
     documents: int = 0
     bytes: int = 0
@@ -61,7 +66,7 @@ class Measures:
 
     @classmethod
     def empty(cls, tokenizers: int) -> "Measures":
-        return cls([Trips() for _ in range(tokenizers)])
+        return cls([RoundTrips() for _ in range(tokenizers)])
 
     def __add__(self, other: "Measures") -> "Measures":
         return Measures(
@@ -83,14 +88,13 @@ def measure(
     for documents in filter(len, batches):
         data, offsets = from_strings(documents)
         lengths = np.diff(offsets)
-        # A hash of the text picks the same documents to show, whatever their order.
-        ranks = (hashes(data, offsets) >> np.uint64(4)).astype(np.int64)
-        ranks += (lengths < _ENOUGH_BYTES).astype(np.int64) << 60
+        ranks = (hashes(data, offsets) >> _HASH_SHIFT).astype(np.int64)
+        ranks += _IS_SHORT * (lengths < _LEAST_EXCERPT_BYTES)
         trips = []
         for codec, each in zip(codecs, counts, strict=True):
             ids, ends = codec.encoder.encode(documents)
             _count_ids(ids, each)
-            trips.append(_trips(codec.round_trip, documents, ranks, ids, ends))
+            trips.append(_round_trips(codec.round_trip, documents, ranks, ids, ends))
         sizes = len(documents), int(lengths.sum()), *count_text(documents, kinds)
         total += Measures(trips, *sizes, _excerpts(documents, ranks, np.flatnonzero(lengths)))
     return total, counts
@@ -106,28 +110,28 @@ def _excerpts(documents: pa.StringArray, ranks: Array, rows: Array) -> list[tupl
     excerpts: list[tuple[int, str]] = []
     while len(rows) and len(excerpts) < _EXCERPTS:
         row = int(rows[ranks[rows].argmin()])
-        start = _bytes(documents, row)[: 4 * _EXCERPT_CHARACTERS].decode(errors="ignore")
+        start = _document(documents, row)[: 4 * _EXCERPT_CHARACTERS].decode(errors="ignore")
         excerpts.append((int(ranks[row]), start[:_EXCERPT_CHARACTERS]))
         rows = rows[ranks[rows] != ranks[row]]
     return excerpts
 
 
-def _bytes(documents: pa.StringArray, row: int) -> bytes:
+def _document(documents: pa.StringArray, row: int) -> bytes:
     return documents[row].as_buffer().to_pybytes()
 
 
-def _trips(
+def _round_trips(
     round_trip: RoundTrip, documents: pa.StringArray, ranks: Array, ids: Array, ends: Array
-) -> Trips:
+) -> RoundTrips:
     verdicts = round_trip.verdicts(documents, ids, ends)
     if not len(failed := np.flatnonzero(verdicts)):
-        return Trips()
+        return RoundTrips()
     changed = verdicts[failed] == CHANGED
-    ranks = ranks[failed] - (changed.astype(np.int64) << 61)
+    ranks = ranks[failed] + _IS_CHANGED * changed
     row = int(failed[ranks.argmin()])
-    texts = _bytes(documents, row), round_trip.decode(ids[ends[row] : ends[row + 1]])
+    texts = _document(documents, row), round_trip.decode(ids[ends[row] : ends[row + 1]])
     text, decoded = (each.decode(errors="replace") for each in texts)
     at = len(os.path.commonprefix([text, decoded]))  # noqa: RUF071 (these are not paths)
-    around = slice(max(at - _CONTEXT, 0), at + 2 * _CONTEXT)
+    around = slice(max(at - _CONTEXT_CHARACTERS, 0), at + 2 * _CONTEXT_CHARACTERS)
     example = Failure(int(ranks.min()), text[around], decoded[around])
-    return Trips(len(failed), int(changed.sum()), [example])
+    return RoundTrips(len(failed), int(changed.sum()), [example])

@@ -6,7 +6,8 @@ from itertools import combinations
 
 import numpy as np
 
-from bpe_spark.commands.evaluate.measuring import Codec, Measures, Trips
+from bpe_spark.commands.evaluate.junk import junk_tokens
+from bpe_spark.commands.evaluate.measuring import Codec, Measures, RoundTrips
 from bpe_spark.commands.evaluate.round_trip import RoundTrip
 from bpe_spark.commands.evaluate.tokens import Tokens, script_of
 from bpe_spark.corpus.documents import joined
@@ -17,7 +18,9 @@ from bpe_spark.tokenizer.encoder import Encoder
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 RARE_BELOW = 10
-_POINTS = 48
+MOST_LOST = 0.01
+"""A tokenizer loses text if more than this share of its tokens are unknown."""
+_CURVE_POINTS = 48
 
 
 class Candidate:
@@ -29,33 +32,38 @@ class Candidate:
             encoder = Encoder(tokenizer.spec, memory=memory, threads=None)
         except BpeSparkError as error:
             raise BpeSparkError(f"{name}: {error}") from None
-        self.tokens = Tokens.of(tokenizer, encoder.vocab_size)
-        self.codec = Codec(encoder, RoundTrip(tokenizer, self.tokens))
+        self.tokens = Tokens.of(tokenizer, encoder)
+        self.codec = Codec(encoder, RoundTrip(tokenizer, encoder.vocab_size))
         self._size = len(tokenizer)
         scripts = [
             script_of(spelling) if ordinary else "special or unknown"
             for spelling, ordinary in zip(self.tokens.spellings, self.tokens.ordinary, strict=True)
         ]
-        self._scripts, self._script_of = np.unique(scripts, return_inverse=True)
+        self._scripts = sorted(set(scripts))
+        numbers = {script: at for at, script in enumerate(self._scripts)}
+        self._script_of = np.fromiter(map(numbers.__getitem__, scripts), np.int64)
 
-    def describe(self) -> Json:
+    def describe(self, counts: Array) -> Json:
+        """`counts` says how often each id occurs in all the sources together."""
         return {
             "name": self.name,
             "vocab_size": self._size,
             "ordinary_tokens": int(self.tokens.ordinary.sum()),
             "engine": self.codec.encoder.engine,
             "scripts": self._by_script(self.tokens.ordinary),
+            "junk": junk_tokens(self.tokens, self.codec.encoder, counts),
         }
 
     def _by_script(self, counts: Array) -> dict[str, int]:
         totals = np.zeros(len(self._scripts), np.int64)
         np.add.at(totals, self._script_of, counts)
         order = np.argsort(-totals, kind="stable")
-        return {str(self._scripts[at]): int(totals[at]) for at in order if totals[at]}
+        return {self._scripts[at]: int(totals[at]) for at in order if totals[at]}
 
-    def result(self, measures: Measures, trips: Trips, counts: Array) -> Json:
+    def result(self, measures: Measures, trips: RoundTrips, counts: Array) -> Json:
         tokens, ordinary = int(counts.sum()), counts[self.tokens.ordinary]
-        unknown = self.tokens.unknown
+        unknown = 0 if self.tokens.unknown is None else int(counts[self.tokens.unknown])
+        drops = self.tokens.may_drop_text and trips.changed > MOST_LOST * measures.documents
         used = -np.sort(-counts[counts > 0])
         return {
             "tokenizer": self.name,
@@ -65,24 +73,25 @@ class Candidate:
             "tokens_per_word": _ratio(tokens, measures.words),
             "unused_tokens": int((ordinary == 0).sum()),
             "rare_tokens": int(((ordinary > 0) & (ordinary < RARE_BELOW)).sum()),
-            "unknown_tokens": 0 if unknown is None else int(counts[unknown]),
+            "unknown_tokens": unknown,
+            "loses_text": drops or unknown > MOST_LOST * tokens,
             "round_trip_failures": trips.failed,
             "failures_beyond_white_space": trips.changed,
             "failure": next(({"text": x.text, "decoded": x.decoded} for x in trips.examples), None),
             "scripts": self._by_script(counts),
-            "tokens_by_vocab_size": self._curve(counts),
-            "count_by_rank": [[rank, int(used[rank - 1])] for rank in _spread(1, len(used))],
+            "tokens_by_vocab_size": self._tokens_by_vocab_size(counts),
+            "count_by_rank": [[rank, int(used[rank - 1])] for rank in _log_spaced(1, len(used))],
             "excerpts": [self._pieces(text) for _, text in measures.excerpts],
         }
 
-    def _curve(self, counts: Array) -> list[list[int]]:
+    def _tokens_by_vocab_size(self, counts: Array) -> list[list[int]]:
         if self.tokens.merges is None:
             return [[self._size, int(counts.sum())]]
         tokens, least = (
             self.tokens.shorter_vocabularies(counts),
             self._size - len(self.tokens.merges),
         )
-        return [[size, int(tokens[size - least])] for size in _spread(least, self._size)]
+        return [[size, int(tokens[size - least])] for size in _log_spaced(least, self._size)]
 
     def _pieces(self, text: str) -> list[list[str | int]]:
         """`text` as [piece, tokens]: tokens that share a character make one piece."""
@@ -130,8 +139,10 @@ def _ratio(part: int, whole: int) -> float | None:
     return part / whole if whole else None
 
 
-def _spread(first: int, last: int) -> list[int]:
+def _log_spaced(first: int, last: int) -> list[int]:
     """Whole numbers that are evenly spaced on a logarithmic axis."""
     if last < first:
         return []
-    return sorted({round(point) for point in np.geomspace(max(first, 1), last, _POINTS).tolist()})
+    return sorted(
+        {round(point) for point in np.geomspace(max(first, 1), last, _CURVE_POINTS).tolist()}
+    )

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bpe_spark.commands.evaluate.tables import as_text
-from bpe_spark.errors import respelled
+from bpe_spark.errors import BpeSparkError, respelled
 from bpe_spark.storage.files import Location, Storage, absolute
 from bpe_spark.storage.output import Output, ResultKind, for_save
 from bpe_spark.storage.records import Json, RecordFormat, checksum
@@ -19,6 +19,14 @@ class Evaluation:
     """What `evaluate` returns. `record` is the content of `evaluation.json`."""
 
     record: Json = field(repr=False)
+
+    @classmethod
+    def load(cls, folder: Location, *, storage: Storage | None = None) -> "Evaluation":
+        """From the `evaluation.json` in `folder`, whichever release wrote it."""
+        record = RECORD.read(storage or Storage(), absolute(folder))
+        if record is None:
+            raise BpeSparkError(f"{folder} has no {RECORD.file}. Name the folder of an evaluation.")
+        return cls(record)
 
     def result(self, tokenizer: str, source: str | None = None) -> Json:
         """The figures of one tokenizer, on one source or on all together."""
@@ -45,7 +53,8 @@ class Evaluation:
 
     def publish(self, output: Output) -> None:
         page = self.html().encode(errors="replace")  # A file's name need not be UTF-8.
-        output.publish({REPORT: page}, self.record | {"files": {REPORT: checksum(page)}})
+        record = {name: value for name, value in self.record.items() if name != "checksum"}
+        output.publish({REPORT: page}, record | {"files": {REPORT: checksum(page)}})
 
 
 def evaluation_folder(storage: Storage, folder: str, **settings: Any) -> Output:

@@ -2,37 +2,44 @@
 
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from bpe_spark.commands.evaluate.tokens import Tokens
+from bpe_spark.commands.evaluate.decoding import decoded_tokens
+from bpe_spark.commands.evaluate.tokens import names_by_id
 from bpe_spark.corpus.documents import joined
 from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, pointer
-from bpe_spark.kernels.words import from_strings
-from bpe_spark.tokenizer.byte_level import spelling_of
+from bpe_spark.kernels.words import Words, from_strings
 from bpe_spark.tokenizer.libraries import load_in_tokenizers, ready_to_encode
 from bpe_spark.tokenizer.tokenizer import Tokenizer
-from bpe_spark.tokenizer.tokenizer_json import steps
 
 SAME, WHITE_SPACE, CHANGED = range(3)
 """A document comes back the same, the same but for ASCII white space, or changed."""
 
 
+class _Table(NamedTuple):
+    """Id i decodes to `data[ends[i]:ends[i + 1]]`."""
+
+    data: Array
+    ends: Array
+    first_shift: int
+    """What to add to the id of a document's first token."""
+
+
 class RoundTrip:
     """Decodes as `tokenizers` does when it keeps special tokens. It is sent to tasks.
 
-    A byte-level decoder only joins the tokens' bytes, so a kernel checks those without decoding.
+    The usual decoders only join a text for each token, so a kernel checks those without decoding.
     """
 
-    def __init__(self, tokenizer: Tokenizer, tokens: Tokens) -> None:
+    def __init__(self, tokenizer: Tokenizer, vocab_size: int) -> None:
         decoder, self._table = tokenizer.spec.get("decoder"), None
-        if [step["type"] for step in steps(decoder)] == ["ByteLevel"]:
-            spellings = list(tokens.spellings)
-            for name, id_ in tokenizer.vocab.items():
-                spellings[id_] = spelling_of(name) or name.encode()
-            self._table = tuple(each.copy() for each in from_strings(joined(spellings)))
+        if decoded := decoded_tokens(decoder, names_by_id(tokenizer, vocab_size)):
+            firsts = [] if decoded.first is decoded.later else decoded.first
+            data, ends = from_strings(joined(decoded.later + firsts))
+            self._table = _Table(data.copy(), ends.copy(), len(firsts))
         else:  # The decoder needs only the names of the ids, and a real model can be large.
             model = {"type": "WordLevel", "vocab": tokenizer.vocab, "unk_token": ""}
             self._spec = {"version": "1.0", "added_tokens": (), "model": model, "decoder": decoder}
@@ -44,29 +51,19 @@ class RoundTrip:
     def decode(self, ids: Array) -> bytes:
         if self._table is None:
             return self._library.decode(ids.tolist(), skip_special_tokens=False).encode()
-        data, offsets = self._table
-        return _spelled(ids, data, offsets).tobytes()
+        rows = ids.astype(np.int64)
+        rows[:1] += self._table.first_shift
+        data, ends, _ = self._table
+        return Words(data, ends, np.zeros(len(ends) - 1, np.int64)).take(rows).symbols.tobytes()
 
     def verdicts(self, documents: pa.StringArray, ids: Array, offsets: Array) -> Array:
         """`SAME`, `WHITE_SPACE` or `CHANGED` for each document, given what it was encoded as."""
+        data, starts = from_strings(documents)
         if self._table is not None:
-            return _compare(*from_strings(documents), ids, offsets, *self._table)
+            return _compare(data, starts, ids, offsets, *self._table)
         texts = joined([self.decode(ids[a:b]) for a, b in pairwise(offsets.tolist())])
         each = np.arange(len(offsets), dtype=np.uint32)  # Each decoded text is one long token.
-        return _compare(*from_strings(documents), each, each, *from_strings(texts))
-
-
-@kernel
-def _spelled(ids: Array, spellings: Array, ends: Array) -> Array:
-    size = 0
-    for id_ in ids:
-        size += ends[id_ + 1] - ends[id_]
-    text, size = np.empty(size, np.uint8), 0
-    for id_ in ids:
-        for at in range(ends[id_], ends[id_ + 1]):
-            text[size] = spellings[at]
-            size += 1
-    return text
+        return _compare(data, starts, each, each, *from_strings(texts), 0)
 
 
 @helper
@@ -83,15 +80,24 @@ def _after_spaces(text: Pointer, at: int, end: int) -> int:
 
 @kernel
 def _compare(
-    data: Array, documents: Array, ids: Array, offsets: Array, spellings: Array, ends: Array
+    data: Array,
+    documents: Array,
+    ids: Array,
+    offsets: Array,
+    spellings: Array,
+    ends: Array,
+    first_shift: int,
 ) -> Array:
     """Walk each document beside the spellings of its ids, stepping over unmatched white space."""
     verdicts = np.empty(len(documents) - 1, np.uint8)
     text, id_at, spelled, end_of = pointer(data), pointer(ids), pointer(spellings), pointer(ends)
     for document in range(len(verdicts)):
         at, end, verdict = int64(documents[document]), int64(documents[document + 1]), SAME
-        for token in range(int64(offsets[document]), int64(offsets[document + 1])):
-            id_ = int64(id_at[token])
+        first = int64(offsets[document])
+        for token in range(first, int64(offsets[document + 1])):
+            if verdict == CHANGED:
+                break
+            id_ = int64(id_at[token]) + first_shift * (token == first)
             for place in range(int64(end_of[id_]), int64(end_of[id_ + 1])):
                 if at < end and text[at] == spelled[place]:
                     at += 1

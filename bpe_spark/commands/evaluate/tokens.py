@@ -1,8 +1,7 @@
 """What the tokens of any family of tokenizers stand for, so that families can be compared."""
 
-import re
-from collections.abc import Callable
 from functools import lru_cache
+from operator import ne
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +10,12 @@ import regex
 from bpe_spark.kernels.jit import Array, kernel
 from bpe_spark.storage.records import Json
 from bpe_spark.tokenizer.byte_level import spelling_of
+from bpe_spark.tokenizer.encoder import Encoder
 from bpe_spark.tokenizer.tokenizer import Tokenizer
-from bpe_spark.tokenizer.tokenizer_json import steps
+from bpe_spark.tokenizer.tokenizer_json import is_byte_level, steps
 
-_BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_FALLBACK_BYTES = {f"<0x{byte:02X}>": bytes([byte]) for byte in range(256)}
+_BYTES_IN_UTF8 = 243  # All but C0, C1 and F5 to FF.
 # BERT makes each Chinese character and each mark a word, with or without a space before it.
 _FOLLOWS_A_SPACE = regex.compile(r"(?!\p{Han})[\p{L}\p{N}]")
 _LETTER = regex.compile(r"(?![\p{Common}\p{Inherited}])[\p{L}\p{M}]")
@@ -25,23 +26,47 @@ class Tokens(NamedTuple):
 
     spellings: list[bytes]
     """The text that a token stands for. A special token stands for its own name."""
+    texts: list[str]
+    """For people to read: its name, or a byte-level token's text, with stray bytes as \\xe6."""
     ordinary: Array
     """False for special tokens, and for ids that no token has."""
+    is_partial: Array
+    """Whether a byte-level token starts or ends within a character."""
+    is_byte: Array
+    """Whether it is one of the single bytes that a byte-level model or byte fallback needs."""
     unknown: int | None
     """The id that is given to text which has no token."""
     merges: Array | None
     """Rows of (left, right, merged), if `shorter_vocabularies` is exact for them."""
 
     @classmethod
-    def of(cls, tokenizer: Tokenizer, size: int) -> "Tokens":
-        spec, vocab = tokenizer.spec, tokenizer.vocab
-        added = {token["content"]: token for token in spec.get("added_tokens") or []}
-        unknown = spec["model"].get("unk_id", vocab.get(spec["model"].get("unk_token")))
-        spell, spellings, ordinary = _speller(spec), [b""] * size, np.zeros(size, bool)
-        for name, id_ in vocab.items():
-            spellings[id_] = name.encode() if name in added else spell(name)
-            ordinary[id_] = id_ != unknown and not added.get(name, {}).get("special")
-        return cls(spellings, ordinary, unknown, _merge_table(tokenizer, set(added)))
+    def of(cls, tokenizer: Tokenizer, encoder: Encoder) -> "Tokens":
+        spec, vocab, unknown = tokenizer.spec, tokenizer.vocab, encoder.unknown_id
+        names = names_by_id(tokenizer, encoder.vocab_size)
+        spellings, ordinary = _spellings(spec, names), np.zeros(len(names), bool)
+        ordinary[list(vocab.values())] = True
+        added = {each["content"]: each for each in spec["added_tokens"] if each["content"]}
+        for name, token in added.items():
+            ordinary[vocab[name]] = not token["special"]
+            if not spellings[vocab[name]].isspace():  # Gemma's added "▁▁" stands for two spaces.
+                spellings[vocab[name]] = name.encode()
+        if unknown is not None:
+            ordinary[unknown] = False
+        if is_byte_level(spec):
+            texts = [spelling.decode(errors="backslashreplace") for spelling in spellings]
+            is_partial = np.fromiter(map(ne, map(str.encode, texts), spellings), bool)
+            is_byte = np.fromiter(map(len, spellings), np.int64) == 1
+        else:
+            texts, is_partial, is_byte = names, *np.zeros((2, len(names)), bool)
+            if spec["model"].get("byte_fallback"):
+                is_byte[[vocab[name] for name in _FALLBACK_BYTES if name in vocab]] = True
+        merges = _merge_table(tokenizer, set(added))
+        return cls(spellings, texts, ordinary, is_partial, is_byte, unknown, merges)
+
+    @property
+    def may_drop_text(self) -> bool:
+        """Whether a character that it lacks leaves no trace, not even an unknown token."""
+        return self.unknown is None and int(self.is_byte.sum()) < _BYTES_IN_UTF8
 
     def distinct(self) -> set[bytes]:
         return {self.spellings[id_] for id_ in np.flatnonzero(self.ordinary).tolist()}
@@ -81,29 +106,46 @@ def _merge_table(tokenizer: Tokenizer, added: set[str]) -> Array | None:
     return np.array([[vocab[name] for name in row] for row in names], np.int64)
 
 
-def _speller(spec: Json) -> Callable[[str], bytes]:
+def names_by_id(tokenizer: Tokenizer, size: int) -> list[str]:
+    """As `tokenizer.json` writes them. An id that no token has gets ""."""
+    names = [""] * size
+    for name, id_ in tokenizer.vocab.items():
+        names[id_] = name
+    return names
+
+
+def fallback_byte(name: str) -> bytes | None:
+    """`fallback_byte("<0x0A>")` is a line feed."""
+    return _FALLBACK_BYTES.get(name)
+
+
+def _spellings(spec: Json, names: list[str]) -> list[bytes]:
+    """The bytes that each of a model's tokens stands for, without the model's own marks."""
     model, parts = spec["model"], [*steps(spec.get("pre_tokenizer")), *steps(spec.get("decoder"))]
-    prefix, suffix = model.get("continuing_subword_prefix"), model.get("end_of_word_suffix") or ""
-    byte_level = any(part["type"] == "ByteLevel" for part in parts)
+    byte_level = is_byte_level(spec) or any(part["type"] == "ByteLevel" for part in parts)
     markers = {part["replacement"] for part in parts if part["type"] == "Metaspace"} | {
         part["pattern"]["String"]
         for part in parts
         if part["type"] == "Replace" and part["content"] == " " and "String" in part["pattern"]
     }
+    if suffix := model.get("end_of_word_suffix"):
+        names = [name.removesuffix(suffix) or name for name in names]
+    if prefix := model.get("continuing_subword_prefix"):
+        names = [_without_prefix(name, prefix, byte_level) for name in names]
+    for marker in markers:
+        names = [name.replace(marker, " ") for name in names]
+    if byte_level:
+        return [spelling_of(name) or name.encode() for name in names]
+    if model.get("byte_fallback"):
+        return [fallback_byte(name) or name.encode() for name in names]
+    return [name.encode() for name in names]
 
-    def spell(name: str) -> bytes:
-        if model.get("byte_fallback") and (byte := _BYTE_TOKEN.fullmatch(name)):
-            return bytes.fromhex(byte[1])
-        name = name.removesuffix(suffix) or name
-        if prefix and name.startswith(prefix) and name != prefix:
-            name = name[len(prefix) :]
-        elif prefix and not byte_level and _FOLLOWS_A_SPACE.match(name):
-            name = " " + name
-        for marker in markers:
-            name = name.replace(marker, " ")
-        return (byte_level and spelling_of(name)) or name.encode()
 
-    return spell
+def _without_prefix(name: str, prefix: str, byte_level: bool) -> str:
+    """Turns "##ing" into "ing", and "the", which starts a word, into " the"."""
+    if name.startswith(prefix) and name != prefix:
+        return name[len(prefix) :]
+    return " " + name if not byte_level and _FOLLOWS_A_SPACE.match(name) else name
 
 
 def script_of(spelling: bytes) -> str:

@@ -1,0 +1,54 @@
+"""Which evaluation is this? One that would give the same figures may be replaced unasked."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from bpe_spark.settings.evaluating import EvaluateRequest
+from bpe_spark.stages.sources import Source
+from bpe_spark.storage.records import Json, checksum, fingerprint
+from bpe_spark.tokenizer.folder import SPEC
+from bpe_spark.tokenizer.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class EvaluationIdentity:
+    request: EvaluateRequest
+    sources: Sequence[Source]
+    tokenizers: Mapping[str, Tokenizer]
+
+    @cached_property
+    def key(self) -> str | None:
+        """None unless every source is files, since only those can be told without reading."""
+        if not all(source.files for source in self.sources):
+            return None
+        request = self.request
+        return fingerprint(
+            {
+                "inputs": [source.identity() for source in self.sources],
+                "tokenizers": [checksum(each.file()) for each in self.tokenizers.values()],
+                "sample": [request.sample, request.seed] if request.sample < 1 else None,
+                "parallel": request.parallel,
+            }
+        )
+
+    def matches(self, record: Json) -> bool:
+        if self.key is None or not record.get("key"):
+            return False
+        is_of_0_1 = "parallel" not in record
+        return record["key"] in (self._keys_of_0_1() if is_of_0_1 else [self.key])
+
+    def _keys_of_0_1(self) -> list[str]:
+        """Release 0.1.0 went by names as they were spelled, and by each tokenizer as it printed.
+
+        It knew a tokenizer from disk by `tokenizer.json` alone, with no tokens from its config.
+        """
+        if self.request.parallel:
+            return []
+        inputs = [[source.name, source.identity(as_spelled=True)] for source in self.sources]
+        named = self.tokenizers.items()
+        in_memory = [[name, str(each.spec)] for name, each in named]
+        on_disk = [[name, str(json.loads(each.files()[0][SPEC]))] for name, each in named]
+        sampling = self.request.sample, self.request.seed
+        return [fingerprint([inputs, specs, *sampling]) for specs in (in_memory, on_disk)]
