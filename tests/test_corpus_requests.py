@@ -31,6 +31,8 @@ def server():
         running.put("data/tree/00/.cache/b.txt", b"hidden\n")
         running.put("data/tree/01/_SUCCESS", b"")
         running.put("data/tree/02/deep", b"")  # As some tools mark a folder.
+        running.put("data/both/a", b"a file\n")
+        running.put("data/both/a/b", b"in a folder of the same name\n")
         yield running
 
 
@@ -47,6 +49,11 @@ def test_listing(server, pattern, count):
     assert len(listing.files) == count and not listing.left_out
     assert "s3a://data/tree/01/deep/a.txt" in [file.location for file in listing.files]
     assert len(server.requests) <= 6
+
+
+def test_a_file_and_a_folder_of_one_name(server):
+    listing = find_files(["s3a://data/both"], ReadOptions(), Storage(server.settings))
+    assert [file.location for file in listing.files] == ["s3a://data/both/a", "s3a://data/both/a/b"]
 
 
 @pytest.mark.parametrize("extension", ["txt", "gz", "zst", "xz"])

@@ -143,7 +143,7 @@ class Walker:
             entry
             for name, entry in listing.items()
             if (pattern.startswith(".") or not is_hidden(name))
-            and (pattern == "*" or fnmatchcase(name, pattern))
+            and (pattern == "*" or fnmatchcase(entry.name, pattern))
             and name not in scratch
         ]
         for entry in children:
@@ -182,17 +182,23 @@ class Walker:
     def _fetch(self, folder: str, recursive: bool) -> None:
         system, path = self._storage.resolve(folder)
         selector = fs.FileSelector(path, allow_not_found=True, recursive=recursive)
+        added: set[Entry] = set()
         for info in system.get_file_info(selector):
             entry = _entry_of(folder + info.path[len(path.rstrip("/")) :].rstrip("/"), info)
             # A store need not list the folders that its keys imply.
-            while len(entry.location) > len(folder):
-                parent = entry.location.rpartition("/")[0]
-                listing = self._fetched.setdefault(parent, {})
-                # An empty object may stand for the folder of its name.
-                if entry.name not in listing or not listing[entry.name].size:
-                    is_folder = entry.location in self._fetched and not entry.size
-                    listing[entry.name] = Entry(entry.location, "folder") if is_folder else entry
-                entry = Entry(parent, "folder")
+            while len(entry.location) > len(folder) and entry not in added:
+                self._add(entry)
+                added.add(entry)
+                entry = Entry(entry.location.rpartition("/")[0], "folder")
+
+    def _add(self, entry: Entry) -> None:
+        listing = self._fetched.setdefault(entry.location.rpartition("/")[0], {})
+        other = listing.setdefault(entry.name, entry)
+        if other.kind != entry.kind:
+            # In a store, a file and a folder can share a name. If empty, the file only marks it.
+            file, listing[entry.name] = (entry, other) if entry.kind == "file" else (other, entry)
+            if file.size:
+                listing[f"{entry.name}/"] = file
 
 
 def _is_link(location: str) -> bool:

@@ -231,12 +231,11 @@ def open_source(
     try:
         listing = find_files(value, options, storage)
     except MissingInputError as error:
-        if not any(map(_may_be_sentence, value)):
+        is_one_word = len(value) == 1 and re.fullmatch(r"[\w-]+", value[0], re.ASCII)
+        if is_one_word or not any(map(_may_be_sentence, value)):
             raise
-        raise BpeSparkError(
-            f"{error} A list of strings is taken for paths: if these are documents, pass "
-            "iter(texts)."
-        ) from None
+        hint = "From Python, pass documents as iter(texts), since a list holds paths."
+        raise BpeSparkError(f"{error} {hint}") from None
     files, warnings = checked_files(listing.files, options, storage, columns)
     return Source(
         name,
