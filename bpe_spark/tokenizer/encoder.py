@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from bpe_spark.corpus.documents import joined
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.garbage import collector_paused
 from bpe_spark.kernels.jit import Array, kernel
 from bpe_spark.storage.records import Json
 from bpe_spark.text.splitter import SplitSettings, Splitter
@@ -31,6 +32,7 @@ class Encoder:
     serves one thread at a time.
     """
 
+    @collector_paused()
     def __init__(
         self,
         spec: Json,

@@ -13,6 +13,7 @@ from bpe_spark.corpus.columns import pieces
 from bpe_spark.corpus.documents import BATCH_BYTES, Tally
 from bpe_spark.corpus.spool import batches_of
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.garbage import collector_paused
 from bpe_spark.kernels.words import to_column
 from bpe_spark.settings.reading import ReadOptions
 from bpe_spark.storage.files import Location, Storage, absolute
@@ -53,7 +54,8 @@ class Tokenizer:
     def load(cls, name: Location, *, storage: Storage | None = None) -> "Tokenizer":
         """From a `tokenizer.json`, a folder that has one, or a Hugging Face repository's name."""
         folder = Folder.read(name, storage or Storage())
-        return cls(*folder.contents(), provenance=Provenance(folder, loaded=True))
+        with collector_paused():
+            return cls(*folder.contents(), provenance=Provenance(folder, loaded=True))
 
     def __len__(self) -> int:
         return len(self.vocab)
