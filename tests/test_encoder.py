@@ -17,7 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bpe_spark import BpeSparkError, Tokenizer
-from bpe_spark.bpe.merging import Merger, Merges
+from bpe_spark.bpe.ranks import merged, rank_table
 from bpe_spark.kernels.words import Words
 from bpe_spark.text.pattern import PRESETS
 from bpe_spark.tokenizer.byte_level import name_of
@@ -217,7 +217,7 @@ def test_any_merges_apply_by_rank_and_position(data):
             tokens.append(joined)
         merges.append((left, right, tokens.index(joined)))
     merges = data.draw(st.permutations(merges))
-    ranks = {(left, right): (rank, merged) for rank, (left, right, merged) in enumerate(merges)}
+    ranks = {(left, right): (rank, made) for rank, (left, right, made) in enumerate(merges)}
 
     def naive(word):
         while found := [
@@ -229,7 +229,8 @@ def test_any_merges_apply_by_rank_and_position(data):
 
     pieces = st.lists(st.sampled_from(tokens), min_size=1, max_size=40)
     words = {sum(each, ())[:120]: 1 for each in data.draw(st.lists(pieces, min_size=1, max_size=5))}
-    ids, offsets, _ = Merger(Merges.of(np.array(merges), np.arange(3)), 9999).apply(Words.of(words))
+    table = rank_table(np.array(merges, np.int64).reshape(-1, 3))
+    ids, offsets = merged(*Words.of(words, np.uint32)[:2], table)
     assert [ids[a:b].tolist() for a, b in pairwise(offsets)] == [naive([*word]) for word in words]
 
 
@@ -254,6 +255,15 @@ def test_the_unknown_id_and_the_count_of_special_texts():
     assert [Encoder(spec).unknown_id for spec in (small(), hub(BERT))] == [None, 100]
     documents = pa.array(["x", "a<|eot|>b<|eot|>", None, "<tool><|eot", "<|eot|>"])[1:]
     assert Encoder(modern("qwen2")).special_texts(documents).tolist() == [2, 0, 0, 1]
+
+
+def test_a_tokenizer_too_large_for_the_memory(tmp_path):
+    vocab = {f"{id_:x}": id_ for id_ in range(300_000)}
+    model = {"type": "WordLevel", "vocab": vocab, "unk_token": "0"}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(small() | {"model": model}))
+    with pytest.raises(BpeSparkError, match=r"too large to load in 256m .* --memory to 320m"):
+        Tokenizer.load(tmp_path, memory=256 << 20)
+    assert Tokenizer.load(tmp_path, memory=320 << 20).encode("ff") == [255]
 
 
 def test_refusals():

@@ -65,12 +65,11 @@ def _list_new(places: Array, values: Array, rows: Array) -> int:
     place_of, value_at, row_of, found = pointer(places), pointer(values), pointer(rows), 0
     for row in range(len(places)):
         prefetch(value_at, place_of[min(row + _AHEAD, len(places) - 1)])
-        place, row_of[found] = place_of[row], row
-        if place < 0:
-            found += 1
-        else:
-            found += value_at[place] == 0
-            value_at[place] |= value_at[place] == 0
+        place = place_of[row]
+        if place < 0 or not value_at[place]:
+            row_of[found], found = row, found + 1
+            if place >= 0:
+                value_at[place] = 1  # Anything but 0, until it has its own.
     return found
 
 

@@ -22,6 +22,7 @@ from bpe_spark.tokenizer.checking import checked
 from bpe_spark.tokenizer.config import config_for
 from bpe_spark.tokenizer.encoder import Encoder
 from bpe_spark.tokenizer.encoding.line_cache import LONGEST_LINE
+from bpe_spark.tokenizer.encoding.needs import check_file_fits
 from bpe_spark.tokenizer.exports import (
     Exports,
     Inexpressible,
@@ -29,7 +30,7 @@ from bpe_spark.tokenizer.exports import (
     compact_json,
     indented_json,
 )
-from bpe_spark.tokenizer.folder import CONFIG, FILES, MODEL_CONFIG, Folder
+from bpe_spark.tokenizer.folder import CONFIG, FILES, MODEL_CONFIG, SPEC, Folder
 from bpe_spark.tokenizer.libraries import LibraryEncoder, load_in_tiktoken, load_in_tokenizers
 from bpe_spark.tokenizer.result import save_files
 from bpe_spark.tokenizer.tokenizer_json import merge_pairs, model_type, token_ids
@@ -51,9 +52,16 @@ class Tokenizer:
         return {"spec": self.spec, "config": self.config, "provenance": self.provenance}
 
     @classmethod
-    def load(cls, name: Location, *, storage: Storage | None = None) -> "Tokenizer":
-        """From a `tokenizer.json`, a folder that has one, or a Hugging Face repository's name."""
+    def load(
+        cls, name: Location, *, storage: Storage | None = None, memory: int | None = None
+    ) -> "Tokenizer":
+        """From a `tokenizer.json`, a folder that has one, or a Hugging Face repository's name.
+
+        It is refused if a process of `memory` bytes could not load it and encode with it.
+        """
         folder = Folder.read(name, storage or Storage())
+        if memory is not None:
+            check_file_fits(folder.files[SPEC], folder.location, memory)
         with collector_paused():
             return cls(*folder.contents(), provenance=Provenance(folder, loaded=True))
 

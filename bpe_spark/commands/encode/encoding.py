@@ -12,7 +12,7 @@ from bpe_spark.commands.encode.folder import TRAIN, VALIDATION, Part, PartRecord
 from bpe_spark.commands.encode.writers import ShardFormat, encoded_batch
 from bpe_spark.corpus.documents import Tally
 from bpe_spark.engine.cluster import Task
-from bpe_spark.kernels.jit import Array
+from bpe_spark.kernels.jit import Array, kernel
 from bpe_spark.kernels.table import hashes
 from bpe_spark.kernels.words import Words, from_strings, to_column
 from bpe_spark.settings.reading import ReadOptions
@@ -53,7 +53,7 @@ class Encoding(NamedTuple):
         if self.splits_special_tokens:
             found["special_texts"] += int(encoder.special_texts(documents).sum())
         if encoder.unknown_id is not None:
-            found["unknown_tokens"] += int(np.count_nonzero(ids == encoder.unknown_id))
+            found["unknown_tokens"] += _count(ids, encoder.unknown_id)
             # GPT-2's kind has one token for every role, and those that we add are not unknown.
             added = (encoder.bos_id, encoder.eos_id).count(encoder.unknown_id)
             found["unknown_tokens"] -= added * len(documents)
@@ -74,6 +74,15 @@ class _Encoded(NamedTuple):
         ids, offsets, _ = Words(self.ids, self.offsets, self.offsets).take(chosen)
         others = self.rows.set_column(0, "text", pa.nulls(self.rows.num_rows))
         return encoded_batch(ids, offsets, others.take(to_column(chosen)))
+
+
+@kernel
+def _count(ids: Array, wanted: int) -> int:
+    """Comparing in numpy would take a byte for each id of a giant document."""
+    found = 0
+    for at in range(len(ids)):
+        found += ids[at] == wanted
+    return found
 
 
 def _hold_out(

@@ -19,6 +19,7 @@ from bpe_spark.version import __version__
 IDS = "input_ids"
 _GROUP_BYTES = 32 << 20
 _MOST_IN_DICTIONARY = 1 << 21
+_IDS_AT_A_TIME = 1 << 20  # So that a giant document's ids are never copied whole.
 _MAGIC = b"PAR1"
 _I32, _I64, _BINARY, _LIST, _STRUCT = 5, 6, 8, 9, 12  # Thrift's compact protocol.
 _INT32, _REQUIRED, _REPEATED, _AS_LIST, _DATA_PAGE, _DICTIONARY_PAGE = 1, 0, 2, 3, 0, 2
@@ -68,7 +69,7 @@ def _write_ids(file: pa.NativeFile, batches: Iterable[pa.RecordBatch], vocab_siz
     file.write(_MAGIC)
     for first in batches:
         start, rows, entries = file.tell(), 0, 0
-        _write_page(file, _DICTIONARY_PAGE, {7: (_STRUCT, described)}, [dictionary])
+        _write_page(file, _DICTIONARY_PAGE, {7: (_STRUCT, described)}, 4 * vocab_size, [dictionary])
         data = file.tell()
         for batch in chain([first], batches):
             entries += _write_rows(file, *ids_of(batch))
@@ -89,14 +90,17 @@ def _write_rows(file: pa.NativeFile, ids: Array, lengths: Array) -> int:
     repetition = _ones_except(starts, entries)
     definition = _ones_except(starts[lengths == 0], entries)
     width, padding = min(ids.itemsize, 3), -len(ids) % 8
-    values = ids if width == 2 else _three_bytes_each(ids)
+    stretches = (ids[at : at + _IDS_AT_A_TIME] for at in range(0, len(ids), _IDS_AT_A_TIME))
+    values = stretches if width == 2 else map(_three_bytes_each, stretches)
     opening = bytes([8 * width]) + (
         _varint((len(ids) + padding) // 8 << 1 | 1) if len(ids) else b""
     )
     encodings = {2: (_I32, _RLE_DICTIONARY), 3: (_I32, _RLE), 4: (_I32, _RLE)}
     described = _struct({1: (_I32, entries), **encodings})
-    parts = [repetition + definition + opening, values, bytes(padding * width)]
-    _write_page(file, _DATA_PAGE, {5: (_STRUCT, described)}, parts)
+    levels = repetition + definition + opening
+    size = len(levels) + (len(ids) + padding) * width
+    parts = chain([levels], values, [bytes(padding * width)])
+    _write_page(file, _DATA_PAGE, {5: (_STRUCT, described)}, size, parts)
     return entries
 
 
@@ -104,11 +108,17 @@ def _ones_except(zeros: Array, count: int) -> bytes:
     """`count` levels of one bit, as one run of the RLE and bit-packing hybrid, after its size."""
     run = _varint(count << 1) + b"\x01"
     if len(zeros):
-        levels = np.ones(count, bool)
-        levels[zeros] = False
-        bits = np.packbits(levels, bitorder="little")
+        bits = np.full((count + 7) // 8, 0xFF, np.uint8)
+        bits[-1] >>= -count % 8
+        _clear_bits(bits, zeros)
         run = _varint(len(bits) << 1 | 1) + bits.tobytes()
     return len(run).to_bytes(4, "little") + run
+
+
+@kernel
+def _clear_bits(bits: Array, places: Array) -> None:
+    for place in places:
+        bits[place >> 3] &= ~(1 << (place & 7))
 
 
 @kernel
@@ -119,9 +129,11 @@ def _three_bytes_each(ids: Array) -> Array:
     return packed[: 3 * len(ids)]
 
 
-def _write_page(file: pa.NativeFile, kind: int, header: dict[int, Any], parts: list[Any]) -> None:
-    size = sum(memoryview(part).nbytes for part in parts)
-    for part in [_struct({1: (_I32, kind), 2: (_I32, size), 3: (_I32, size), **header}), *parts]:
+def _write_page(
+    file: pa.NativeFile, kind: int, header: dict[int, Any], size: int, parts: Iterable[Any]
+) -> None:
+    file.write(_struct({1: (_I32, kind), 2: (_I32, size), 3: (_I32, size), **header}))
+    for part in parts:
         file.write(part)
 
 

@@ -43,8 +43,8 @@ class Segmenter:
             memory = needed + _USUAL_MEMORY
         if needed > max(memory, _USUAL_MEMORY):
             raise BpeSparkError(
-                f"the tokenizer's tables need {needed >> 20:,} MiB in each process, and there is "
-                f"room for {max(memory, 0) >> 20:,}. Raise --memory by the difference, or more."
+                f"the tokenizer's tables need {needed >> 20}m in each process, and do not fit. "
+                f"Raise --memory by {(needed - memory >> 20) + 1}m."
             )
         self._cache_bytes = max(memory - needed, memory // 4)
 

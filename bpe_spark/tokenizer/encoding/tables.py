@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_spark.bpe.encoding import LAST, WITHIN, BpeTables, Unknown
-from bpe_spark.bpe.merging import MAX_TOKENS
 from bpe_spark.kernels.jit import Array, kernel
 from bpe_spark.kernels.points import END, NO_ID, Alphabet, Points
 from bpe_spark.kernels.table import Table
@@ -24,6 +23,7 @@ Tables = BpeTables | UnigramTables | WordPieceTables | WordLevelTables
 """Each has `segment(text, starts, ends)`, which gives the ids of some words and their offsets."""
 
 _LONGEST_IN_TRIE = 4096  # A trie is built a level at a time.
+_MOST_BPE_IDS = 1 << 24  # Building the tables takes a few arrays with a cell for each id.
 _MERGES_AT_A_TIME = 1 << 14
 _POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(309)])
 
@@ -104,7 +104,7 @@ def _bpe(model: Json, alphabet: Alphabet) -> BpeTables:
         raise UnsupportedModel("it sets dropout")
     vocab, ids = model["vocab"], _ids(model["vocab"])
     rising = np.sort(ids)
-    if rising[-1] >= MAX_TOKENS or (rising[1:] == rising[:-1]).any():
+    if rising[-1] >= _MOST_BPE_IDS or (rising[1:] == rising[:-1]).any():
         raise UnsupportedModel("its ids are shared or very high")
     prefix = model.get("continuing_subword_prefix") or ""
     suffix = model.get("end_of_word_suffix") or ""
