@@ -199,3 +199,10 @@ def test_the_users_files_in_the_output_are_kept(train, corpus, tmp_path):
     assert theirs.read_text() == "weights"
     with pytest.raises(BpeSparkError, match="both an input and the `output`"):
         train(tmp_path, output=tmp_path)
+
+
+def test_a_vocabulary_that_would_not_fit_is_refused_with_the_memory_that_it_needs(train, tmp_path):
+    with pytest.raises(BpeSparkError, match=r"2,000,000 tokens do not fit .* to 2240m"):
+        train(iter(["ab", "ab"]), output=tmp_path / "out", vocab_size=2_000_000)
+    assert not (tmp_path / "out").exists()
+    assert len(train(iter(["ab", "ab"]), vocab_size=2_000_000, memory="2240m")) == 257

@@ -172,11 +172,11 @@ class _Trainer:
         """Of shards that have had `applied` merges, or of the word table's if that is None."""
         start, view = self._start, View(shards, id_type(len(self._vocabulary)))
         if applied is None:
-            view, applied = View(shards, view.dtype, start.spell, start.merges, start.segments), 0
+            view, applied = view._replace(spell=start.spell, segments=start.segments), 0
         if applied == len(self._log):
             return view
         lacking = Merges.following(len(start.vocabulary) + applied, self._log.pairs[applied:])
-        return view._replace(merges=[*view.merges, lacking])
+        return view._replace(merges=lacking)
 
     def _widest_band(
         self, turns: Turns, view: View, bands: Bands, samples: Sequence[WordSample]

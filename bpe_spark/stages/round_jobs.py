@@ -22,7 +22,7 @@ from bpe_spark.storage.shards import Shard, by_language, total_mass, total_size
 _SAMPLE_SHARE, _LEAST_SAMPLE, _MOST_SAMPLE = 1 / 256, 1 << 20, 1 << 22
 _PART_SYMBOLS = 1 << 19  # Applying merges makes several copies, of ids that may be twice as wide.
 # How a task shares out its memory for tables. The rest is for what passes through them.
-_PAIRS_SHARE, _MERGERS_SHARE, _FRAGMENTS_SHARE = 5 / 9, 1 / 3, 3 / 4
+_PAIRS_SHARE, _MERGER_SHARE, _FRAGMENTS_SHARE = 5 / 9, 1 / 3, 3 / 4
 _SYMBOLS_PER_FRAGMENT = 4  # At the least, and a distinct one is seldom under 4 times that.
 _HOPELESS = 3  # A task's fragments may repeat among its files, but hardly this many times.
 _KEPT_RANKINGS = 4  # Candidates for the best pairs gather until they would fill this many.
@@ -33,9 +33,7 @@ class Start(NamedTuple):
 
     vocabulary: Vocabulary
     spell: Callable[[Words], Words]
-    """Turns UTF-8 words into symbols, dropping or cutting them as it must. It is sent to tasks."""
-    merges: Sequence[Merges] = ()
-    """Turn those symbols into the vocabulary's ids, if they are not its ids already."""
+    """Turns UTF-8 words into its ids, dropping or cutting them as it must. It is sent to tasks."""
     segments: bool = False
     """Whether `spell` runs a whole tokenizer: it then leaves nothing out, and is slow."""
     unmerged: Callable[[Words], int] | None = None
@@ -48,22 +46,22 @@ class View(NamedTuple):
     shards: list[Shard]
     dtype: np.dtype
     spell: Callable[[Words], Words] | None = None
-    merges: Sequence[Merges] = ()
+    merges: Merges | None = None
     segments: bool = False
 
     @property
     def is_worth_storing(self) -> bool:
         """Whether reading the updated words is quicker than updating them again."""
-        return bool(self.merges) or self.segments
+        return self.merges is not None or self.segments
 
     def updater(self, memory: int, symbols: int) -> Callable[[Words], Words]:
-        """A function that does it, for up to `symbols` in all, with caches of `memory` bytes."""
-        mergers = [Merger(each, memory // len(self.merges), symbols // 2) for each in self.merges]
+        """A function that does it, for up to `symbols` in all, with a cache of `memory` bytes."""
+        merger = Merger(self.merges, memory, symbols // 2) if self.merges else None
 
         def update(words: Words) -> Words:
             if self.spell:
                 words = self.spell(words)
-            for merger in mergers:
+            if merger:
                 words = merger.apply(words)
             return words._replace(symbols=words.symbols.astype(self.dtype, copy=False))
 
@@ -191,7 +189,7 @@ class _ApplyAndCount:
     sampled: float
 
     def __call__(self, task: Task, shards: list[Shard]) -> tuple[list[_Share], list[Shard]]:
-        update = self.view.updater(int(task.budget.tables * _MERGERS_SHARE), total_size(shards))
+        update = self.view.updater(int(task.budget.tables * _MERGER_SHARE), total_size(shards))
         pairs = _Scratch(task, self.groups.choosing)
         shares = [self._share(task, own, update, pairs) for own in by_language(shards).values()]
         return shares, pairs.flush()
