@@ -14,7 +14,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, pre_tokenizers
 from bpe_spark import BpeSparkError
 from bpe_spark.kernels.table import MAX_WORD_BYTES
 from bpe_spark.kernels.words import Words
-from bpe_spark.text import scanner
+from bpe_spark.text import fallback, scanner
 from bpe_spark.text.dialect import from_oniguruma, portable
 from bpe_spark.text.marks import cuts_at_marks
 from bpe_spark.text.pattern import PRESETS, SEQUENCES, SUPERWORDS, resolve, split_patterns
@@ -140,6 +140,7 @@ def test_the_portable_spelling_keeps_the_meaning(pattern, text):
         (r"(?:\s?\w*)*\.", "in many ways"),
         (r"(?:\p{L}|[a-z])+(?!\d)", "in many ways"),
         (r"(?:a+)+b", "in many ways"),
+        (r"(?:\w+(?!xy))+:", "in many ways"),
         ("[[:punct:]]+", "differently"),
         ("(?|(a)|(b))", "cannot run"),
     ],
@@ -174,7 +175,14 @@ def test_a_pre_token_over_the_limit_is_refused():
 
 @pytest.mark.parametrize(
     "pattern",
-    [r"(?:\p{L}+\p{M}*)+", r"(?:\p{L}\p{M}*)+:", r"(?:\w|\w\w)++:", r"(?:\w++\s?)+:", r"(?:a?)*b"],
+    [
+        r"(?:\p{L}+\p{M}*)+",
+        r"(?:\p{L}\p{M}*)+:",
+        r"(?:\w|\w\w)++:",
+        r"(?:\w++\s?)+:",
+        r"(?:a?)*b",
+        r"(?:\w+\b\s?)+:",
+    ],
 )
 def test_nested_repeats_that_cannot_blow_up_are_kept(pattern):
     assert words_of(["a" * 60], resolve(pattern)) == ["a" * 60]
@@ -182,7 +190,7 @@ def test_nested_repeats_that_cannot_blow_up_are_kept(pattern):
 
 @pytest.mark.parametrize("pattern", [r"(?<!xy)(?:a|aa){1,60}:|.", r"(?<!xy)\w+:|\w"])
 def test_a_search_without_end_is_stopped_and_the_pattern_named(pattern, monkeypatch):
-    monkeypatch.setattr(scanner, "_SPARE_SECONDS", 0.05)
+    monkeypatch.setattr(fallback, "_SPARE_SECONDS", 0.05)
     with pytest.raises(BpeSparkError, match=regex.escape("(?<!xy)")):
         words_of(["a" * 50_000 + " :"], resolve(pattern))
 

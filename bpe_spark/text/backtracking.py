@@ -57,11 +57,18 @@ def _steps(nodes: list[Node], start: int) -> Counter[int]:
         kind, following, other = nodes[at]
         if kind is Kind.CHAR:
             ways[at] += 1
-        elif kind in (Kind.EITHER, Kind.IF, Kind.AFTER):
+        elif kind is not Kind.MATCH and not _may_leave_one_way(nodes, at):
             targets = (following, other) if kind is Kind.EITHER else (following,)
             waiting += [(to, taken | {(at, to)}) for to in targets if (at, to) not in taken]
-        # A negative test is how a possessive repeat, or a word boundary, leaves only one way.
     return ways
+
+
+def _may_leave_one_way(nodes: list[Node], at: int) -> bool:
+    """A test against one character is how a possessive repeat or a word boundary does that."""
+    kind, _, other = nodes[at]
+    if kind is Kind.UNLESS:
+        return nodes[other].kind is Kind.CHAR and nodes[other].next == 0
+    return kind in (Kind.NOT_AFTER, Kind.END, Kind.OPAQUE)
 
 
 def _may_end(nodes: list[Node], start: int) -> bool:

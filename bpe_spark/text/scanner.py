@@ -1,14 +1,11 @@
 """Find the words in documents: with a pattern's automata, or with `regex` if it has none."""
 
-import os
-import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from itertools import islice, pairwise
+from itertools import pairwise
 
 import numpy as np
 
-from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.jit import (
     Array,
     count_bits,
@@ -19,7 +16,6 @@ from bpe_spark.kernels.jit import (
     pointer,
     pointer_at,
 )
-from bpe_spark.text import unicode
 from bpe_spark.text.automaton import (
     BEGINS,
     BEGINS_GAP,
@@ -30,7 +26,7 @@ from bpe_spark.text.automaton import (
     automaton_for,
 )
 from bpe_spark.text.characters import decode
-from bpe_spark.text.dialect import compile_pattern
+from bpe_spark.text.fallback import scan_with_regex
 
 BLOCK = 60_000
 """Bytes scanned at a time: few enough that every pass over them runs from the CPU's cache."""
@@ -38,9 +34,6 @@ SHORT = 2000
 """Up to this many bytes, one plain loop is quicker than setting up the lanes."""
 _LANE = 420
 _MARGIN = 8 * _LANE + 64
-# `regex` takes under a microsecond for a character, unless it is backtracking without end.
-_SPARE_SECONDS, _SECONDS_A_CHARACTER = 3, 100e-6
-_MATCHES_TIMED_TOGETHER = 64
 _NOT_ASKED = np.empty(0, bool)
 
 
@@ -80,7 +73,7 @@ class Scanner:
         if documents.item(0) == documents.item(-1):
             return iter(())
         if self.automaton is None:
-            return _scan_with_regex(self.patterns[0], self.view, data, documents)
+            return scan_with_regex(self.patterns[0], VIEWS[self.view], data, documents, BLOCK)
         if len(data) <= SHORT:
             return iter([_scan_short(data, documents, *self.automaton)])
         return _scan_with_automaton(self.automaton, data, documents, with_matches)
@@ -275,49 +268,3 @@ def _are_matches(states: Array, start: int, starts: Array, open_word_matches: bo
         at = starts[word] - start
         matched[word] = open_word_matches if at < 0 else state_at[at] < BEGINS_GAP
     return matched
-
-
-def _scan_with_regex(
-    pattern: str, view: str, data: Array, documents: Array
-) -> Iterator[tuple[Array, Array]]:
-    stand_ins = unicode.stand_ins_for(unicode.needs_of(pattern))
-    encoding = "latin-1" if len(VIEWS[view]) == 256 else "utf-8"
-    offsets, matched = [int(documents[0])], []
-    for start, end in pairwise(documents.tolist()):
-        text, done = str(data[start:end].data, encoding), 0
-        shown = text if view == "text" else text.translate(VIEWS[view])
-        shown = shown if shown.isascii() else unicode.shown(shown, stand_ins)
-        for edge, is_match in _edges(pattern, shown):
-            if edge > done:
-                offsets.append(offsets[-1] + len(text[done:edge].encode(encoding)))
-                matched.append(is_match)
-                done = edge
-                if len(offsets) > BLOCK:
-                    yield np.array(offsets, np.uint32), np.array(matched)
-                    del offsets[:-1], matched[:]
-    if matched:
-        yield np.array(offsets, np.uint32), np.array(matched)
-
-
-def _edges(pattern: str, text: str) -> Iterator[tuple[int, bool]]:
-    """Where each match ends, and each gap. Raises if finding them takes out of all proportion."""
-    # `regex` times one search by the clock of the whole process, which every core moves on.
-    timeout = _SPARE_SECONDS * (os.cpu_count() or 1) + len(text) * _SECONDS_A_CHARACTER / 100
-    matches, spent = compile_pattern(pattern).finditer(text, timeout=timeout), 0.0
-    try:
-        while True:
-            began = time.thread_time()
-            spans = [match.span() for match in islice(matches, _MATCHES_TIMED_TOGETHER)]
-            spent += time.thread_time() - began
-            if not spans:
-                break
-            if spent > _SPARE_SECONDS + spans[-1][1] * _SECONDS_A_CHARACTER:
-                raise TimeoutError
-            for start, end in spans:
-                yield from ((start, False), (end, True))
-    except TimeoutError:
-        raise BpeSparkError(
-            f"the pattern {pattern} backtracks for too long on a text that begins {text[:20]!r}. "
-            "Bound its repeats, as in {1,200}, or make them possessive, as in ++."
-        ) from None
-    yield len(text), False
