@@ -3,6 +3,7 @@ from collections import Counter
 from itertools import pairwise
 
 import naive
+import numpy as np
 import pyarrow as pa
 import pytest
 import regex
@@ -14,7 +15,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, pre_tokenizers
 from bpe_spark import BpeSparkError
 from bpe_spark.kernels.table import MAX_WORD_BYTES
 from bpe_spark.kernels.words import Words
-from bpe_spark.text import fallback, scanner
+from bpe_spark.text import fallback, scanner, tables
 from bpe_spark.text.dialect import from_oniguruma, portable
 from bpe_spark.text.marks import cuts_at_marks
 from bpe_spark.text.pattern import PRESETS, SEQUENCES, SUPERWORDS, resolve, split_patterns
@@ -306,3 +307,28 @@ def test_many_added_tokens_are_all_found():
     splitter = Splitter(SplitSettings((), tokens))
     segments = splitter.segments(pa.array(["".join(tokens), "<t100000>"]))
     assert segments.followers.tolist() == [*range(100_000), -1, -1]
+
+
+def test_a_long_document_splits_on_regex_as_a_whole():
+    documents, pattern = ["abc abd aa" * 500, "", "c"], resolve(UNCOMPILED[0])
+    assert words_of(documents, pattern) == expected(documents, pattern)
+
+
+def test_tables_are_made_once_and_again_if_their_file_is_damaged(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "cache_folder", lambda: tmp_path)
+    made = []
+
+    def make(size):
+        made.append(size)
+        return [np.arange(size), np.zeros(2, np.uint8)]
+
+    def in_a_new_process(size):
+        return [array.tolist() for array in tables.stored(make)(size)]
+
+    assert in_a_new_process(3) == in_a_new_process(3) == [[0, 1, 2], [0, 0]]
+    (file,) = (tmp_path / "tables").iterdir()
+    for damaged in (b"", b"text", file.read_bytes()[:100]):
+        file.write_bytes(damaged)
+        assert in_a_new_process(3) == [[0, 1, 2], [0, 0]]
+    assert in_a_new_process(1) == [[0], [0, 0]]
+    assert made == [3, 3, 3, 3, 1]

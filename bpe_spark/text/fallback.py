@@ -53,8 +53,10 @@ class _TimedSearch:
     def edges(self, text: str) -> Iterator[tuple[int, bool]]:
         """Where each gap ends (False), and each match (True)."""
         timeout = _SPARE_SECONDS + len(text) * _SECONDS_A_CHARACTER_IN_ONE_SEARCH
-        matches, reached = compile_pattern(self._pattern).finditer(text, timeout=timeout), 0
+        compiled, reached = compile_pattern(self._pattern), 0
         while reached < len(text):
+            # A new iterator each time, or its timeout would count our caller's work too.
+            matches = compiled.finditer(text, reached, timeout=timeout)
             began = time.thread_time()
             try:
                 spans = [match.span() for match in islice(matches, _MATCHES_TIMED_TOGETHER)]
