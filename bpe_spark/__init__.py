@@ -11,11 +11,13 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.version import __version__
 
 if TYPE_CHECKING:
+    from bpe_spark.commands.check.command import check
     from bpe_spark.commands.count.command import count
     from bpe_spark.commands.decode.shards import Shards
     from bpe_spark.commands.encode.command import encode
     from bpe_spark.commands.estimate.command import estimate
     from bpe_spark.commands.evaluate.command import evaluate
+    from bpe_spark.commands.gguf.command import gguf
     from bpe_spark.commands.prune.command import prune
     from bpe_spark.commands.train.command import train
     from bpe_spark.tokenizer.tokenizer import Tokenizer
@@ -25,10 +27,12 @@ __all__ = [
     "Shards",
     "Tokenizer",
     "__version__",
+    "check",
     "count",
     "encode",
     "estimate",
     "evaluate",
+    "gguf",
     "prune",
     "train",
 ]

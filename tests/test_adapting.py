@@ -179,7 +179,8 @@ def test_like_one_of_ours_equals_training_with_its_options(train, tmp_path, roun
     ours = train(iter(SECOND), like=tmp_path / "old", output=out, vocab_size=600)
     assert (ours.spec, ours.config) == (direct.spec, direct.config)
     assert_base_ids(own(model), ours, out)
-    assert_bytes_per_token(own(model), ours, out, SECOND)
+    # The figures count the words of training, and a saved file may join a lone space to its run.
+    assert_bytes_per_token(own(model), ours, out, SECOND, error=0.01)
 
 
 @pytest.mark.parametrize("name", [BERT, T5])

@@ -4,10 +4,11 @@ from collections import Counter
 import pytest
 from corpora import mixed_text
 from generations import ids_in_tokenizers_1
-from tokenizers import models, trainers
+from tokenizers import Regex, models, pre_tokenizers, trainers
 
 import bpe_spark
 from bpe_spark import BpeSparkError
+from bpe_spark.tokenizer.sentencepiece_style import PATTERN, name_of
 
 SPECIALS = ["<unk>", "<s>", "</s>"]
 HARD = [
@@ -23,13 +24,15 @@ HARD = [
 ]
 
 
+def in_learned_order(tokenizer):
+    return sorted(map(list, tokenizer.merges), key=lambda pair: tokenizer.vocab["".join(pair)])
+
+
 @pytest.fixture(scope="module")
-def trained(spark, corpus, tmp_path_factory):
+def trained(corpus, tmp_path_factory):
     folder = tmp_path_factory.mktemp("char-bpe")
     options = {"special_tokens": SPECIALS, "character_coverage": 0.97, "vocab_size": 1000}
-    tokenizer = bpe_spark.train(
-        corpus, output=folder, spark=spark, model="char-bpe", quiet=True, **options
-    )
+    tokenizer = bpe_spark.train(corpus, output=folder, model="char-bpe", quiet=True, **options)
     return tokenizer, folder, options
 
 
@@ -39,9 +42,10 @@ def test_merges_equal_those_of_tokenizers_at_full_coverage(train, corpus):
     theirs = ours.to_tokenizers()
     assert theirs.decode(theirs.encode("  two").ids) == "  two"
     theirs.model = models.BPE()
+    theirs.pre_tokenizer = pre_tokenizers.Split(Regex(name_of(PATTERN)), "isolated")
     trainer = trainers.BpeTrainer(vocab_size=2000 - 256, min_frequency=2, show_progress=False)
     theirs.train([str(corpus)], trainer)
-    assert ours.spec["model"]["merges"] == json.loads(theirs.to_str())["model"]["merges"]
+    assert in_learned_order(ours) == json.loads(theirs.to_str())["model"]["merges"]
     assert len(ours) == 2000
 
 
@@ -69,18 +73,16 @@ def test_every_reader_gives_the_same_ids_and_any_text_survives(trained):
 
 
 def test_bands_partitions_sizes_and_stored_counts_change_nothing(
-    trained, train, spark, corpus, small_budget, tmp_path
+    trained, train, corpus, small_budget, tmp_path
 ):
     tokenizer, _, options = trained
     counts = tmp_path / "counts"
-    bpe_spark.count(
-        corpus, output=counts, spark=spark, model="char-bpe", special_tokens=SPECIALS, quiet=True
-    )
+    bpe_spark.count(corpus, output=counts, model="char-bpe", special_tokens=SPECIALS, quiet=True)
     small_budget(symbols=6000)
     both = train(counts=counts, partitions=3, **options | {"vocab_size": [500, 1000]})
     assert both[1000].spec == tokenizer.spec
     assert len(both[500]) == 500
-    assert both[500].merges == tokenizer.merges[: len(both[500].merges)]
+    assert in_learned_order(both[500]) == in_learned_order(tokenizer)[: len(both[500].merges)]
 
 
 def test_uncovered_characters_are_boundaries_and_weights_count(train):
@@ -101,18 +103,17 @@ def test_no_token_is_too_long_or_takes_a_special_tokens_name(train):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"model": "byte-bpe", "character_coverage": 1}, "--character-coverage does not apply"),
-        ({"model": "byte-bpe", "strip_accents": True}, "use --model wordpiece"),
-        ({"model": "wordpiece", "add_prefix_space": True}, "--add-prefix-space does not apply"),
-        ({"model": "unigram", "superword_from": 500}, "--superword-from does not apply"),
-        ({"base": "gpt2"}, "--base does not apply to char-bpe"),
-        ({"pattern": "gpt2"}, "--pattern does not apply"),
+        ({"model": "byte-bpe", "character_coverage": 1}, "`character_coverage` does not apply"),
+        ({"model": "byte-bpe", "strip_accents": True}, 'use model="wordpiece"'),
+        ({"model": "wordpiece", "add_prefix_space": True}, "add_prefix_space=True does not apply"),
+        ({"model": "unigram", "superword_from": 500}, "`superword_from` does not apply"),
+        ({"pattern": "gpt2"}, "`pattern` does not apply"),
         ({"character_coverage": 99.95}, "at most 1"),
         ({"special_tokens": ["<0x0A>"]}, "name of a byte"),
         ({"vocab_size": 256}, "the least is 257"),
     ],
 )
-def test_options_that_cannot_work_are_refused_before_spark_starts(
+def test_options_that_cannot_work_are_refused_before_any_work(
     corpus, tmp_path, monkeypatch, options, message
 ):
     monkeypatch.delattr("bpe_spark.commands.job.Cluster")

@@ -20,6 +20,7 @@ from bpe_spark.settings.requests import (
     Request,
     TrainRequest,
 )
+from bpe_spark.settings.runtimes import CheckRequest, GgufRequest
 from bpe_spark.settings.shard_requests import DecodeRequest, EncodeRequest
 
 
@@ -54,6 +55,10 @@ def _unused_evaluation_folder() -> dict[str, Any]:
     return {"output": next(name for name in names if not Path(name).exists())}
 
 
+_FOLDER_AND_TEXT = (
+    click.Argument(["folder"], metavar="DIR"),
+    click.Argument(["text_file"], required=False),
+)
 COMMANDS = [
     _command("train", TrainRequest, needs_output=True),
     _command("prune", PruneRequest, needs_output=True),
@@ -62,4 +67,6 @@ COMMANDS = [
     _command("decode", DecodeRequest, arguments=[click.Argument(["shards"])]),
     _command("evaluate", EvaluateRequest, defaults=_unused_evaluation_folder, prints_result=True),
     _command("estimate", EstimateRequest, prints_result=True),
+    _command("check", CheckRequest, arguments=_FOLDER_AND_TEXT, prints_result=True),
+    _command("gguf", GgufRequest, arguments=_FOLDER_AND_TEXT),
 ]

@@ -14,8 +14,10 @@ from bpe_spark.stages.sources import Source
 from bpe_spark.storage.records import Json, fingerprint
 from bpe_spark.text.pattern import SUPERWORDS, resolve
 
-# Checkpoints serve any size. The weights are with the inputs, and a parent is with the model.
-_KNOWN_OTHERWISE = ("vocab_size", "add_tokens", "weights", "base", "like")
+# Checkpoints serve any size. The weights are with the inputs, and other files with the model.
+_KNOWN_OTHERWISE = ("vocab_size", "add_tokens", "weights", "base", "like", "chat_template")
+# The keys of release 0.1.0 lack these, so they count only when they are set.
+_NEWER = ("digits", "user_tokens", "model_max_length")
 _MOST_FILES_RECORDED = 1000
 
 
@@ -56,7 +58,8 @@ class RunIdentity:
     def _settings(self) -> Json:
         """As they were given."""
         given = asdict(self.text) | asdict(self.train) | vars(self.mixture)
-        kept = {name: value for name, value in given.items() if name not in _KNOWN_OTHERWISE}
+        left_out = (*_KNOWN_OTHERWISE, *(name for name in _NEWER if not given[name]))
+        kept = {name: value for name, value in given.items() if name not in left_out}
         parity = {"parity": self.languages.identity()} if self.languages else {}
         return kept | self.model.identity | parity
 

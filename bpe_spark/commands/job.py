@@ -113,9 +113,8 @@ def open_job(
     inputs, counts = named_inputs(request.inputs, request.text_column), named_inputs(request.counts)
     parity = request if isinstance(request, TrainRequest) and request.has_languages else None
     with open_engine(request.spark or session_of(inputs + counts), request.master) as engine:
-        storage = engine.storage(
-            folder, parent, parity and parity.parity, *paths_in(inputs + counts)
-        )
+        others = (parent, request.train.chat_template, parity and parity.parity)
+        storage = engine.storage(folder, *others, *paths_in(inputs + counts))
         ours = [folder] if folder else []
         sources = open_sources(
             inputs, counts, request.read, request.mixture, storage, ours, bool(parity)

@@ -22,8 +22,8 @@ def with_settings_of_counts(request: WordsRequest, sources: Sequence[Source]) ->
     changed = {f.name: getattr(given, f.name) for f in fields(given) if getattr(given, f.name)}
     if "model" not in request.given:
         del changed["model"]
-    if given.special_tokens:
-        changed["special_tokens"] = [*given.special_tokens, *stored.text.special_tokens]
+    for name in changed.keys() & {"special_tokens", "user_tokens"}:
+        changed[name] = [*getattr(given, name), *getattr(stored.text, name)]
     return replace(stored.text, **changed)
 
 
@@ -51,6 +51,8 @@ def check_counts(
             listed = name in ("special_tokens", "take_space")
             if set(value) != set(wanted[name]) if listed else value != wanted[name]:
                 option = flag({"take_space": "mask_token"}.get(name, name).removesuffix("s"))
+                if name == "patterns" and stored.text.digits != text.digits:
+                    option = "--digits"
                 if stored.text.model != text.model:
                     option = "--model"
                 if options.parent:

@@ -18,7 +18,7 @@ from bpe_spark.settings.text import TextOptions
 from bpe_spark.settings.training import TrainOptions
 from bpe_spark.stages.bands import Start, learn_merges
 from bpe_spark.storage.records import Json, fingerprint
-from bpe_spark.text.pattern import PRESETS, SUPERWORDS, resolve
+from bpe_spark.text.pattern import PRESETS, SUPERWORDS, split_patterns
 from bpe_spark.text.splitter import SplitSettings
 from bpe_spark.tokenizer.byte_level import ALPHABET, name_of, pre_tokenizer, spelling_of, untrained
 from bpe_spark.tokenizer.encoding.segmenter import Segmenter
@@ -34,13 +34,13 @@ _NAMES = list(name_of(ALPHABET))
 class ByteBpe(Model):
     def __init__(self, text: TextOptions, options: TrainOptions, parent: Parent | None) -> None:
         super().__init__(text, options, parent)
-        _check_specials(text.specials)
+        _check_added_tokens(text.added_tokens)
         if parent:
             parent.refuse_settings("continuing_subword_prefix", "end_of_word_suffix")
             self.inherit(parent)
             self.blank = with_tokens(self.blank, _NAMES)
         else:
-            self.split = _checked(self.own_split(resolve(text.pattern or "gpt2")))
+            self.split = _checked(self.own_split(*split_patterns(text.patterns, text.digits)))
             self.blank = untrained(self.split)
         least = size_of(self.blank)
         held = (
@@ -53,8 +53,8 @@ class ByteBpe(Model):
             require(turn >= least, "superword_from", turn, f"at least {least:,}, for {held}")
             if parent and self.split.steps:
                 raise parent.refusal("--superword-from cannot take the place of its split")
-            pattern = resolve(options.superword_pattern or SUPERWORDS)
-            self._superwords = _checked(replace(self.split, patterns=(pattern,)))
+            patterns = split_patterns([options.superword_pattern or SUPERWORDS], text.digits)
+            self._superwords = _checked(replace(self.split, patterns=patterns))
 
     @property
     def identity_in_0_1(self) -> Json:
@@ -62,7 +62,9 @@ class ByteBpe(Model):
             return self.identity
         saved = {"post_processor": self.parent.saved_spec.get("post_processor")}
         spec = with_model(self.blank, merges=merge_pairs(self.blank)) | saved
-        return {"base": fingerprint([str(spec), str(self.parent.folder.parsed(CONFIG))])}
+        return self.identity | {
+            "base": fingerprint([str(spec), str(self.parent.folder.parsed(CONFIG))])
+        }
 
     def learn(self, run: Run) -> list[Json]:
         last = self.sizes[-1]
@@ -74,8 +76,8 @@ class ByteBpe(Model):
         if self._superwords:
             if specs:
                 run.figures["tiktoken_pattern_before_superwords"] = run.figures["tiktoken_pattern"]
-            run.figures["superword_pattern"] = self._superwords.patterns[0]
-            run.figures["tiktoken_pattern"] = tiktoken_pattern(self._superwords.patterns[0])
+            run.figures["superword_pattern"] = self._superwords.patterns[-1]
+            run.figures["tiktoken_pattern"] = tiktoken_pattern(self._superwords.patterns[-1])
             first = at_size(turn) | {"pre_tokenizer": pre_tokenizer(self._superwords)}
             at_size = self._stage(run, first, self._superwords, last, "superword ")
             specs += [at_size(size) for size in self.sizes if size > turn]
@@ -124,16 +126,16 @@ def _checked(split: SplitSettings) -> SplitSettings:
     return split
 
 
-def _check_specials(tokens: Sequence[str]) -> None:
+def _check_added_tokens(tokens: Sequence[str]) -> None:
     """A byte-level decoder reads any token as the names of bytes, if all its characters are."""
     for token in tokens:
         if not (spelling := spelling_of(token)):
             continue
         if len(token) == 1:
-            raise BpeSparkError(f"the special token {token!r} is the name of a byte. Use another.")
+            raise BpeSparkError(f"the token {token!r} is the name of a byte. Use another.")
         if spelling != token.encode():
             raise BpeSparkError(
-                f"the special token {token!r} would decode as {spelling.decode(errors='replace')!r}"
+                f"the token {token!r} would decode as {spelling.decode(errors='replace')!r}"
                 ", since a byte-level tokenizer has its accented letters stand for bytes. "
                 "Spell it without them, or use --model char-bpe."
             )

@@ -13,12 +13,14 @@ from bpe_spark.settings.checks import flag
 from bpe_spark.settings.text import TextOptions
 from bpe_spark.settings.training import MAX_VOCAB_SIZE, TrainOptions, refuse_unusable_options
 from bpe_spark.storage.files import Storage
-from bpe_spark.storage.records import Json
+from bpe_spark.storage.records import Json, checksum
 from bpe_spark.text.splitter import SplitSettings
+from bpe_spark.tokenizer.chat_template import TEMPLATE_FILE, read_chat_template
 from bpe_spark.tokenizer.config import config_for, token_of
 from bpe_spark.tokenizer.exports import Provenance, file_names
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.tokenizer.tokenizer_json import with_template
+from bpe_spark.tokenizer.user_tokens import with_user_tokens
 from bpe_spark.tokenizer.vocabulary import needed_ids, restricted, with_special_tokens
 
 
@@ -30,6 +32,8 @@ class Model(ABC):
     split: SplitSettings
     blank: Json
     """The `tokenizer.json` that it starts from: with a base's tokens, or else the added ones."""
+    chat_template: bytes | None = None
+    """What the file that `--chat-template` names holds."""
 
     def __init__(self, text: TextOptions, options: TrainOptions, parent: Parent | None) -> None:
         self.text, self.options, self.parent = text, options, parent
@@ -42,25 +46,28 @@ class Model(ABC):
                 raise parent.refusal(f"it would have over {MAX_VOCAB_SIZE:,} tokens")
         self.file_names = file_names(parent.folder if parent else None)
         """The files that its tokenizers may have, and those that would contradict them."""
+        if options.chat_template:
+            self.file_names.append(TEMPLATE_FILE)
 
     @property
     def identity(self) -> Json:
         """Whatever, beyond the options and the corpus, the result depends on."""
+        files = {"chat_template": checksum(self.chat_template)} if self.chat_template else {}
         if not self.parent:
-            return {}
-        return {"base" if self.options.base else "like": self.parent.fingerprint}
+            return files
+        return files | {"base" if self.options.base else "like": self.parent.fingerprint}
 
     @property
     def identity_in_0_1(self) -> Json:
         """The same, as release 0.1.0 stored it."""
         return self.identity
 
-    def own_split(self, pattern: str) -> SplitSettings:
+    def own_split(self, *patterns: str) -> SplitSettings:
         """The split that the options ask for."""
         text = self.text
         return SplitSettings(
-            (pattern,),
-            text.specials,
+            patterns,
+            text.added_tokens,
             (text.roles["mask"],) if "mask" in text.roles else (),
             text.normalize,
             text.lowercase,
@@ -68,12 +75,12 @@ class Model(ABC):
         )
 
     def inherit(self, parent: Parent) -> None:
-        """Start from `parent`, with any new special tokens. Only a base keeps its learned ones."""
+        """Start from `parent`, with any new added tokens. Only a base keeps its learned ones."""
         take_space = [] if parent.model == "wordpiece" else [self.text.roles.get("mask", "")]
-        self.blank = with_special_tokens(parent.spec, self.text.specials, take_space)
+        self.blank = with_special_tokens(parent.spec, self.text.added_tokens, take_space)
         if not self.options.base:
             self.blank = restricted(self.blank, needed_ids(self.blank))
-        self.split = parent.split_of(self.blank) if self.text.specials else parent.split
+        self.split = parent.split_of(self.blank) if self.text.added_tokens else parent.split
 
     def check_room(self, least: int, held: str, way_out: str = "") -> None:
         """Refuse a size under the `least`, which has room for just what `held` names."""
@@ -93,6 +100,10 @@ class Model(ABC):
     def settings(self) -> Json:
         """What its config holds beside the roles."""
         return {}
+
+    def as_saved(self, spec: Json) -> Json:
+        """A learned `spec`, with whatever is settled only for its file."""
+        return with_user_tokens(spec, self.text.user_tokens)
 
     def train(self, run: Run) -> list[Tokenizer]:
         parent = self.parent
@@ -128,7 +139,12 @@ class Model(ABC):
         if text.template:  # Some readers go by these settings, and not by the template.
             asked = {"add_bos_token": text.template == "bos", "add_eos_token": False}
             settings = settings | {key: asked[key] for key in asked.keys() & settings.keys()}
-        spec = with_template(spec, text.template, text.roles)
+        if length := self.options.model_max_length:
+            settings = settings | {"model_max_length": int(length)}
+        if self.chat_template:
+            settings = {key: value for key, value in settings.items() if key != "chat_template"}
+            provenance = provenance._replace(chat_template=self.chat_template)
+        spec = with_template(self.as_saved(spec), text.template, text.roles)
         return Tokenizer(spec, config_for(spec, roles, settings), provenance=provenance)
 
 
@@ -144,5 +160,8 @@ def model_for(text: TextOptions, options: TrainOptions, storage: Storage) -> Mod
             )
     kind = parent.model if parent else text.model
     refuse_unusable_options(text, options, kind)
-    model: type[Model] = import_module(f"{__package__}.{kind.replace('-', '_')}").MODEL
-    return model(text, options, parent)
+    model_type: type[Model] = import_module(f"{__package__}.{kind.replace('-', '_')}").MODEL
+    model = model_type(text, options, parent)
+    if options.chat_template:
+        model.chat_template = read_chat_template(options.chat_template, storage)
+    return model

@@ -20,7 +20,17 @@ from bpe_spark.stages.word_table import WordTable
 from bpe_spark.storage.records import Json
 from bpe_spark.text.characters import SPACE_MARKER, id_table, spelled
 from bpe_spark.text.fallback import tokens_with_fallback
-from bpe_spark.tokenizer.sentencepiece_style import BYTE_TOKENS, PATTERN, name_of, wrapped
+from bpe_spark.text.pattern import split_patterns
+from bpe_spark.tokenizer.sentencepiece_style import (
+    BYTE_TOKENS,
+    PATTERN,
+    SAVED_PATTERN,
+    like_sentencepiece,
+    name_of,
+    splits_by,
+    with_pattern_replaced,
+    wrapped,
+)
 from bpe_spark.tokenizer.vocabulary import size_of, with_tokens
 
 
@@ -33,18 +43,25 @@ class SentencePieceStyle(Model):
     def __init__(self, text: TextOptions, options: TrainOptions, parent: Parent | None) -> None:
         super().__init__(text, options, parent)
         reserved = {*BYTE_TOKENS, SPACE_MARKER, " "}
-        for token in text.specials:
+        for token in text.added_tokens:
             if token in reserved:
                 raise BpeSparkError(
-                    f"the special token {token!r} is the name of a byte or a space. Use another."
+                    f"the token {token!r} is the name of a byte or a space. Use another."
                 )
+        if marked := [token for token in text.user_tokens if SPACE_MARKER in token]:
+            raise BpeSparkError(f"the user token {marked[0]!r} has a ▁. Write it as a space.")
+        self._has_our_split = not parent or splits_by(parent.spec, SAVED_PATTERN)
         if parent:
             self.inherit(parent)
+            if self._has_our_split:
+                self.blank = with_pattern_replaced(self.blank, SAVED_PATTERN, PATTERN)
+                self.split = parent.split_of(self.blank)
             if not self.split.splits_text:
                 self.split = replace(self.split, patterns=_patterns_for(parent))
         else:
-            self.split = replace(self.own_split(PATTERN), space_marker=True)
-            self.blank = with_tokens(wrapped(self.split, self.empty_model()), text.specials)
+            split = self.own_split(*split_patterns([], text.digits), PATTERN)
+            self.split = replace(split, space_marker=True)
+            self.blank = with_tokens(wrapped(self.split, self.empty_model()), text.added_tokens)
         self.has_bytes = bool(self.blank["model"].get("byte_fallback"))
         self._held = "the special tokens" + ", 256 bytes" * self.has_bytes
         if options.base:
@@ -56,6 +73,14 @@ class SentencePieceStyle(Model):
     @abstractmethod
     def empty_model(self) -> Json:
         """The `model` of its own `tokenizer.json`, with no tokens."""
+
+    def as_saved(self, spec: Json) -> Json:
+        spec = super().as_saved(spec)
+        return like_sentencepiece(spec) if self._has_our_split else spec
+
+    def settings(self) -> Json:
+        """Converters that read `tokenizer.model` look here, and otherwise assume a prefix space."""
+        return {"add_prefix_space": self.text.add_prefix_space}
 
     def name_of(self, piece: str) -> str:
         return name_of(piece) if self.split.space_marker else piece

@@ -21,6 +21,7 @@ from bpe_spark.storage.records import Json
 from bpe_spark.storage.shards import Shard
 from bpe_spark.text.bert import MAX_CHARACTERS, PATTERN, bare, count_unknown
 from bpe_spark.text.characters import id_table, spelled
+from bpe_spark.text.pattern import split_patterns
 from bpe_spark.tokenizer.tokenizer_json import with_template
 from bpe_spark.tokenizer.vocabulary import size_of, with_tokens
 from bpe_spark.tokenizer.wordpiece import PREFIX, bert_config, untrained
@@ -40,15 +41,13 @@ class WordPiece(Model):
             ):
                 raise parent.refusal(f"it does not mark the pieces of a word by {PREFIX} alone")
         else:
-            split = self.own_split(PATTERN)
+            split = self.own_split(*split_patterns([], text.digits), PATTERN)
             self.split = replace(split, take_space=(), bert=True, strip_accents=text.strip_accents)
             spec = untrained(self.split, text.roles["unk"])
             self.blank = with_template(spec, "bert", text.roles) if not text.template else spec
-        for token in text.specials:
+        for token in text.added_tokens:
             if token.startswith(PREFIX) and len(token) == len(PREFIX) + 1:
-                raise BpeSparkError(
-                    f"the special token {token!r} is the name of a character. Use another."
-                )
+                raise BpeSparkError(f"the token {token!r} is the name of a character. Use another.")
         self.check_room(size_of(self.blank) + 1, "the special tokens and a character")
 
     def settings(self) -> Json:

@@ -1,7 +1,7 @@
-"""How text is cut into words, and which tokens are special."""
+"""How text is cut into words, and which tokens are special or fixed."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -29,19 +29,42 @@ _USUAL_NAMES = {
     "cls": ("<cls>", "[CLS]"),
     "sep": ("<sep>", "[SEP]"),
 }
+_MOST_DIGITS = 100
+
+
+def _one_or_list(texts: tuple[str, ...]) -> str | list[str]:
+    """Stored runs are known by a single pattern as a text."""
+    return texts[0] if len(texts) == 1 else list(texts)
+
+
+def _require_texts(name: str, texts: Sequence[str]) -> None:
+    require(
+        isinstance(texts, Collection) and not isinstance(texts, str), name, texts, "a list of texts"
+    )
+    for text in texts:
+        is_text = isinstance(text, str) and re.fullmatch(r"[^\ud800-\udfff]+", text)
+        require(is_text, name, text, "some UTF-8 text")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TextOptions:
-    """How text is cut into words, and the special tokens that are cut out of it first."""
+    """How text is cut into words, and the tokens that are cut out of it first."""
 
     model: Annotated[str, Option("The kind of tokenizer.", choices=MODELS)] = "byte-bpe"
     pattern: Annotated[
-        str | None,
+        str | Sequence[str] | None,
         Option(
-            "The split: gpt2, cl100k, o200k, llama3, qwen2, or a regex.", "NAME|REGEX", unset="gpt2"
+            "The split: gpt2, cl100k, o200k, llama3, qwen2, qwen3.5, deepseek, tekken, or a regex. "
+            "Each splits the pieces of the one before.",
+            "NAME|REGEX",
+            repeats=True,
+            parse=_one_or_list,
+            unset="gpt2",
         ),
     ] = None
+    digits: Annotated[int | None, Option("Cut numbers into groups of at most N digits.", "N")] = (
+        None
+    )
     normalize: Annotated[str | None, Option("Unicode normalisation.", choices=NORMAL_FORMS)] = None
     lowercase: Annotated[bool, Option("Lowercase the text.")] = False
     strip_accents: Annotated[bool, Option("Remove accents and other marks (wordpiece only).")] = (
@@ -54,6 +77,15 @@ class TextOptions:
             "A special token. They take the first ids, in order.",
             "TEXT",
             flags="--special-token",
+            repeats=True,
+        ),
+    ] = ()
+    user_tokens: Annotated[
+        Sequence[str],
+        Option(
+            "A fixed token that is not special. They take the ids after the special ones.",
+            "TEXT",
+            flags="--user-token",
             repeats=True,
         ),
     ] = ()
@@ -80,17 +112,33 @@ class TextOptions:
         require_choice("template", self.template, TEMPLATES)
         require_whole("reserved_tokens", self.reserved_tokens, 0)
         require(self.reserved_tokens <= 100_000, "reserved_tokens", self.reserved_tokens, "fewer")
-        listed = not isinstance(self.special_tokens, str)
-        require(listed, "special_token", self.special_tokens, "a list of texts")
-        for token in self.specials:
-            text = isinstance(token, str) and re.fullmatch(r"[^\ud800-\udfff]+", token)
-            require(text, "special_token", token, "some UTF-8 text")
+        require_whole("digits", self.digits, 1)
+        require(
+            (self.digits or 0) <= _MOST_DIGITS, "digits", self.digits, f"at most {_MOST_DIGITS}"
+        )
+        _require_texts("pattern", self.patterns)
+        _require_texts("special_token", self.special_tokens)
+        _require_texts("special_token", self.specials)
+        _require_texts("user_token", self.user_tokens)
+        if both := sorted(set(self.user_tokens) & set(self.specials)):
+            raise BpeSparkError(f"{both[0]!r} is a special token, so it cannot be a --user-token.")
         for role in _TEMPLATE_ROLES.get(self.template or "", ()):
             if role not in self.roles:
                 raise BpeSparkError(
                     f"--template {self.template} needs a {role.upper()} token. "
                     f"Name it with --{role}-token."
                 )
+
+    @property
+    def patterns(self) -> Sequence[str]:
+        """The presets and regexes of byte-level BPE, as they were given."""
+        given = self.pattern or "gpt2"
+        return [given] if isinstance(given, str) else given
+
+    @property
+    def added_tokens(self) -> tuple[str, ...]:
+        """The special tokens and then the user tokens, in the order of their ids."""
+        return tuple(dict.fromkeys([*self.specials, *self.user_tokens]))
 
     @property
     def _named_roles(self) -> dict[str, str]:

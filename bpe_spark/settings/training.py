@@ -20,7 +20,14 @@ _MODELS_OF_OPTION = {
     "character_coverage": ("char-bpe", "wordpiece", "unigram"),
     "strip_accents": ("wordpiece",),
 }
-_PARTS_OF_A_SPLIT = ("pattern", "normalize", "lowercase", "strip_accents", "add_prefix_space")
+_PARTS_OF_A_SPLIT = (
+    "pattern",
+    "digits",
+    "normalize",
+    "lowercase",
+    "strip_accents",
+    "add_prefix_space",
+)
 _USUAL_SIZE = 30_000
 
 USUAL_COVERAGE = {"char-bpe": 0.9995, "unigram": 0.9995, "wordpiece": 0.9999}
@@ -79,6 +86,12 @@ class TrainOptions(Origin):
     superword_pattern: Annotated[
         str | None, Option("The split from there on.", "REGEX", unset="SuperBPE's")
     ] = None
+    chat_template: Annotated[
+        str | PathLike[str] | None, Option("A Jinja chat template, to save with it.", "FILE")
+    ] = None
+    model_max_length: Annotated[
+        int | None, Option("The most tokens that the model takes, to save with it.", "N")
+    ] = None
 
     def __post_init__(self) -> None:
         require(self.sizes, "vocab_size", self.vocab_size, "one or more sizes")
@@ -87,6 +100,7 @@ class TrainOptions(Origin):
         require_whole("min_frequency", self.min_frequency, 0)
         require_whole("max_token_length", self.max_token_length, 1)
         require_whole("superword_from", self.superword_from, 1)
+        require_whole("model_max_length", self.model_max_length, 1)
         require_whole("add_tokens", self.add_tokens, 1)
         if self.base and self.like:
             raise BpeSparkError(

@@ -16,6 +16,7 @@ from bpe_spark.text.characters import BYTE_CHARACTERS
 from bpe_spark.text.pattern import PRESETS
 from bpe_spark.text.splitter import SplitSettings
 from bpe_spark.tokenizer.byte_level import spelling_of
+from bpe_spark.tokenizer.chat_template import TEMPLATE_FILE
 from bpe_spark.tokenizer.config import roles_file
 from bpe_spark.tokenizer.encoding.tables import UnsupportedModel, merge_ids
 from bpe_spark.tokenizer.folder import (
@@ -30,6 +31,7 @@ from bpe_spark.tokenizer.folder import (
 )
 from bpe_spark.tokenizer.libraries import tiktoken_agrees, tiktoken_pattern
 from bpe_spark.tokenizer.pipeline import UnsupportedPipeline, read_pipeline
+from bpe_spark.tokenizer.sentencepiece_model import MODEL_FILE, fault_for_sentencepiece, model_file
 from bpe_spark.tokenizer.tokenizer_json import (
     is_byte_level,
     merge_pairs,
@@ -54,6 +56,8 @@ class Provenance(NamedTuple):
     """For each of its ids, those that spell that token in the tokenizer that it was made from."""
     reachable: bool = False
     """Promises that merging each token's own bytes gives it, which saves the check."""
+    chat_template: bytes | None = None
+    """One that takes the place of the `folder`'s."""
 
 
 def file_names(base: Folder | None) -> list[str]:
@@ -77,6 +81,9 @@ class Exports:
     def files(self) -> tuple[dict[str, bytes], dict[str, str]]:
         """The content of each file that can be written, and the reason for each that cannot."""
         files, left_out = self._files_that_hold(), {}
+        if self._provenance.chat_template:
+            files.pop("chat_template.json", None)
+            files[TEMPLATE_FILE] = self._provenance.chat_template
         for name, write in self._writers().items():
             try:
                 if name not in files:
@@ -110,6 +117,8 @@ class Exports:
         }
         if model_type(self._spec) == "WordPiece":
             writers["vocab.txt"] = self._vocab_txt
+        if self._spec["model"].get("byte_fallback") and not is_byte_level(self._spec):
+            writers[MODEL_FILE] = self._sentencepiece_file
         if ROLES in self._former_files:
             writers[ROLES] = lambda: indented_json(roles_file(self._config))
         if ADDED in self._former_files:
@@ -117,6 +126,11 @@ class Exports:
         if self._provenance.base_ids is not None:
             writers[BASE_IDS] = lambda: compact_json(self._provenance.base_ids)
         return writers
+
+    def _sentencepiece_file(self) -> bytes:
+        if fault := fault_for_sentencepiece(self._spec):
+            raise Inexpressible(fault)
+        return model_file(self._spec, self._config)
 
     def _added_tokens(self) -> bytes:
         ids, added = token_ids(self._spec), self._spec["added_tokens"]

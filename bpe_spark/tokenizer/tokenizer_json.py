@@ -30,6 +30,11 @@ def split_step(pattern: str) -> Json:
     return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
 
 
+def in_turn(splits: list[Json]) -> Json:
+    """The pre-tokenizer in which each of `splits` cuts the pieces of the one before."""
+    return splits[0] if len(splits) == 1 else {"type": "Sequence", "pretokenizers": splits}
+
+
 def normalizer(split: SplitSettings) -> Json | None:
     steps: list[Json] = [{"type": split.normalize.upper()}] if split.normalize else []
     if split.bert:

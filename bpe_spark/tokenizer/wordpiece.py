@@ -3,7 +3,7 @@
 from bpe_spark.storage.records import Json
 from bpe_spark.text.bert import MAX_CHARACTERS
 from bpe_spark.text.splitter import SplitSettings
-from bpe_spark.tokenizer.tokenizer_json import skeleton
+from bpe_spark.tokenizer.tokenizer_json import in_turn, skeleton, split_step
 
 PREFIX = "##"
 """Marks a token that continues a word. "#" is punctuation, so no word's own text begins so."""
@@ -20,7 +20,8 @@ def untrained(split: SplitSettings, unknown: str) -> Json:
     }
     # The decoder's cleanup would also turn "do not" into "don't".
     decoder = {"type": "WordPiece", "prefix": PREFIX, "cleanup": False}
-    return skeleton(split, {"type": "BertPreTokenizer"}, decoder, model)
+    digits = map(split_step, split.patterns[:-1])  # The last pattern is BERT's own.
+    return skeleton(split, in_turn([{"type": "BertPreTokenizer"}, *digits]), decoder, model)
 
 
 def bert_config(split: SplitSettings, template: str) -> Json:

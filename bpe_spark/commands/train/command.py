@@ -44,6 +44,8 @@ def make_tokenizers(
         tokenizers = folder.finished() or _train(request, job, folder, started)
         if not request.keep_checkpoints:
             remove_checkpoints(job.cluster.workspace)
+    if request.output is not None:
+        folder.check_beside_model()
     return tokenizers if isinstance(request.vocab_size, Sequence) else tokenizers[sizes[0]]
 
 

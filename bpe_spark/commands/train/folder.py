@@ -1,10 +1,13 @@
 """The folder of a training run: a tokenizer for each size, and `run.json`."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from importlib.util import find_spec
 
 from bpe_spark.commands.job import Job
+from bpe_spark.errors import BpeSparkError
 from bpe_spark.progress import series
 from bpe_spark.storage.records import Json, checksum
+from bpe_spark.tokenizer.folder import MODEL_CONFIG
 from bpe_spark.tokenizer.result import TOKENIZER
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
@@ -72,6 +75,21 @@ class TrainedFolder:
         for reason in dict.fromkeys(left_out.values()):
             names = series(name for name in left_out if left_out[name] == reason)
             self._progress.say(f"left out {names}, because {reason}")
+
+    def check_beside_model(self) -> None:
+        """A model's own config can make `AutoTokenizer` give other ids, with no error."""
+        storage = self._output.storage
+        for prefix in self._prefixes.values():
+            folder = f"{self.location}/{prefix}".removesuffix("/")
+            if storage.size(f"{folder}/{MODEL_CONFIG}") is None or not find_spec("transformers"):
+                continue
+            from bpe_spark.commands.check.command import check_folder
+
+            try:
+                agreement = check_folder(folder, None, storage)
+            except BpeSparkError as error:
+                raise BpeSparkError(f"the tokenizer is saved, but {error}") from None
+            self._progress.say(f"the ids are the same in {series(agreement.compared)}")
 
     def _restore(self, files: Mapping[str, bytes]) -> None:
         """Write the files of the finished run that are missing, and touch no other."""

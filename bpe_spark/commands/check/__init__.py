@@ -1,0 +1,1 @@
+"""`check`: whether each library that reads a tokenizer's folder gives its ids."""

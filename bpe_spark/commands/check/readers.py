@@ -1,0 +1,105 @@
+"""The libraries that read a tokenizer's folder, each loaded as its users would load it."""
+
+import json
+import os
+from base64 import b64decode
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+from bpe_spark.storage.records import Json
+from bpe_spark.tokenizer.folder import MODEL_CONFIG, Folder
+from bpe_spark.tokenizer.libraries import load_in_tiktoken, load_in_tokenizers, ready_to_encode
+from bpe_spark.tokenizer.pipeline import read_pipeline
+from bpe_spark.tokenizer.sentencepiece_model import MODEL_FILE
+from bpe_spark.tokenizer.user_tokens import user_tokens_of
+
+_RANKS_FILE = "tokenizer.tiktoken"
+_STALE = "Delete that file, which is not this tokenizer's, or run the same train command again."
+
+Encode = Callable[[list[str]], list[list[int]]]
+
+
+class Loaded(NamedTuple):
+    encode: Encode
+    way_out: str
+    """What to do if it gives other ids."""
+    with_template: Encode | None = None
+
+
+class Reader(NamedTuple):
+    name: str
+    package: str
+    file: str
+    load: Callable[[Folder, Json], Loaded]
+    finds_special_tokens: bool = True
+    """If not, the texts that spell one are left out."""
+
+
+def in_tokenizers(spec: Json, add_special_tokens: bool) -> Encode:
+    """Without the file's padding and truncation, which are the caller's to choose."""
+    tokenizer = ready_to_encode(load_in_tokenizers(spec | {"padding": None, "truncation": None}))
+    return lambda texts: [
+        list(each.ids)
+        for each in tokenizer.encode_batch(texts, add_special_tokens=add_special_tokens)
+    ]
+
+
+def _tokenizers(folder: Folder, spec: Json) -> Loaded:
+    way_out = "Its versions differ on a few rare characters, and 0.23 gives these ids."
+    return Loaded(in_tokenizers(spec, add_special_tokens=False), way_out)
+
+
+def _auto_tokenizer(folder: Folder, spec: Json) -> Loaded:
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # Such as "no PyTorch".
+    from transformers import AutoTokenizer, PreTrainedTokenizerFast
+
+    with TemporaryDirectory() as copy:  # The folder may be in an object store.
+        model = {MODEL_CONFIG: json.dumps(folder.model_config).encode()}
+        for name, content in (folder.files | (model if folder.model_config else {})).items():
+            Path(copy, name).parent.mkdir(exist_ok=True)
+            Path(copy, name).write_bytes(content)
+        tokenizer: Any = AutoTokenizer.from_pretrained(copy, trust_remote_code=False)
+
+    def encode(add_special_tokens: bool) -> Encode:
+        options = {"add_special_tokens": add_special_tokens, "verbose": False}
+        return lambda texts: tokenizer(texts, **options)["input_ids"]
+
+    way_out = "Make the folder's other files, such as tokenizer_config.json, agree with it."
+    if type(tokenizer) is not PreTrainedTokenizerFast:
+        kind = folder.model_config.get("model_type")
+        way_out = (
+            f"It loads the folder as a {type(tokenizer).__name__}"
+            + (f", beside a {MODEL_CONFIG} of type {kind}" if kind else "")
+            + ", and that class builds its own split. Load it with "
+            "PreTrainedTokenizerFast.from_pretrained, or train with --like and that model's own "
+            "tokenizer."
+        )
+    return Loaded(encode(False), way_out, encode(True))
+
+
+def _tiktoken(folder: Folder, spec: Json) -> Loaded:
+    """The file has only the ranks. tiktoken's own reader would take them from a stale cache."""
+    lines = map(bytes.split, folder.files[_RANKS_FILE].splitlines())
+    ranks = {b64decode(token): int(rank) for token, rank in lines}
+    added = {token["content"]: token["id"] for token in spec["added_tokens"]}
+    encoding = load_in_tiktoken("check", read_pipeline(spec).split.patterns[-1], ranks, added)
+    allowed = {"allowed_special": set(user_tokens_of(spec)), "disallowed_special": ()}
+    return Loaded(lambda texts: [encoding.encode(text, **allowed) for text in texts], _STALE)
+
+
+def _sentencepiece(folder: Folder, spec: Json) -> Loaded:
+    from sentencepiece import SentencePieceProcessor
+
+    return Loaded(SentencePieceProcessor(model_proto=folder.files[MODEL_FILE]).encode, _STALE)
+
+
+READERS = (
+    Reader("AutoTokenizer", "transformers", "tokenizer.json", _auto_tokenizer),
+    Reader("tokenizers", "tokenizers", "tokenizer.json", _tokenizers),
+    Reader("tiktoken", "tiktoken", _RANKS_FILE, _tiktoken, finds_special_tokens=False),
+    Reader(
+        "SentencePiece", "sentencepiece", MODEL_FILE, _sentencepiece, finds_special_tokens=False
+    ),
+)

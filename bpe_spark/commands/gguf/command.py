@@ -1,0 +1,141 @@
+"""The `gguf` command: run llama.cpp's converter, and keep its file if that tokenizes as we do."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from bpe_spark.commands.calls import python_call
+from bpe_spark.commands.check import texts
+from bpe_spark.commands.check.readers import in_tokenizers
+from bpe_spark.commands.gguf import hook
+from bpe_spark.commands.gguf.vocabulary import vocabulary_of, without_normalizing
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.progress import Progress, amount
+from bpe_spark.settings.runtimes import GgufRequest
+from bpe_spark.storage.files import Storage
+from bpe_spark.storage.records import Json
+from bpe_spark.tokenizer.exports import Inexpressible
+from bpe_spark.tokenizer.folder import MODEL_CONFIG
+from bpe_spark.tokenizer.tokenizer import Tokenizer
+
+_CONVERTER = "convert_hf_to_gguf.py"
+
+
+def run(request: GgufRequest) -> Path:
+    """Convert the model in `folder` for llama.cpp, with that folder's tokenizer. Returns `output`.
+
+    The file is kept only if llama-tokenize gives the tokenizer's ids on `text_file`, on built-in
+    texts, and on the text of each token.
+    """
+    folder, output, progress = Path(request.folder), Path(request.output), Progress(request.quiet)
+    if not (folder / MODEL_CONFIG).is_file():
+        raise BpeSparkError(
+            f"{request.folder} is not a local folder with a {MODEL_CONFIG}. "
+            "Save the model and its tokenizer into one folder."
+        )
+    _check_output(output, request.overwrite)
+    tokenizer, vocabulary = _as_llama_runs_it(request)
+    converter = _converter(request)
+    program = _program(request.llama_tokenize, "Install llama.cpp, or give --llama-tokenize.")
+    tried = [*filter(None, [texts.read(request.text_file, Storage())])]
+    tried += ["".join(texts.of_tokenizer(tokenizer)), texts.SPACED]
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=f".{output.name}.", dir=output.parent) as scratch:
+        progress.say(f"converting {folder}")
+        draft = _convert(request, converter, vocabulary, Path(scratch))
+        _verify(program, draft, tokenizer, tried, vocabulary["adds"]["bos"])
+        _check_output(output, request.overwrite)
+        draft.replace(output)
+    size = amount(sum(len(text.encode()) for text in tried))
+    progress.say(f"wrote {output}: llama-tokenize gives the same ids on {size} of text")
+    return output
+
+
+gguf = python_call("gguf", GgufRequest, run)
+
+
+def _check_output(output: Path, overwrite: bool) -> None:
+    if not output.exists():
+        return
+    if output.is_dir() or output.suffix != ".gguf":
+        raise BpeSparkError(f"{output} exists, and is not a .gguf file. Give another --output.")
+    if not overwrite:
+        raise BpeSparkError(f"{output} exists. Give another --output, or --overwrite.")
+
+
+def _as_llama_runs_it(request: GgufRequest) -> tuple[Tokenizer, Json]:
+    """The tokenizer whose ids llama.cpp must give, and its vocabulary for the converter."""
+    saved = Tokenizer.load(request.folder).spec
+    spec = without_normalizing(saved)
+    problem = f"llama.cpp would give other ids than the tokenizer in {request.folder}, because"
+    try:
+        vocabulary = vocabulary_of(spec)
+    except Inexpressible as reason:
+        raise BpeSparkError(f"{problem} {reason}.") from None
+    if spec is not saved and not request.assume_normalized:
+        raise BpeSparkError(
+            f"{problem} it does not normalise text. If you will normalise each prompt yourself, "
+            "give --assume-normalized."
+        )
+    return Tokenizer(spec), vocabulary
+
+
+def _program(name: object, way_out: str) -> str:
+    if not (found := shutil.which(str(name))):
+        raise BpeSparkError(f"there is no program named {name}. {way_out}")
+    return found
+
+
+def _converter(request: GgufRequest) -> tuple[str, Path]:
+    """The Python, and the script."""
+    script = Path(request.converter).absolute()
+    script = script / _CONVERTER if script.is_dir() else script
+    if not script.is_file():
+        raise BpeSparkError(f"{script} does not exist. Give llama.cpp's source as --converter.")
+    return _program(request.converter_python or sys.executable, "Mend --converter-python."), script
+
+
+def _convert(
+    request: GgufRequest, converter: tuple[str, Path], vocabulary: Json, scratch: Path
+) -> Path:
+    (python, script), draft, given = converter, scratch / "draft.gguf", scratch / "vocabulary.json"
+    given.write_text(json.dumps(vocabulary), "ascii")
+    command = [python, hook.__file__, given, script, Path(request.folder).absolute()]
+    command += ["--outfile", draft, *(["--outtype", request.outtype] if request.outtype else [])]
+    _output_of("llama.cpp's converter", command + ["--vocab-only"] * request.vocab_only)
+    if not draft.is_file():
+        raise BpeSparkError(f"{script} wrote no file. Is it llama.cpp's {_CONVERTER}?")
+    return draft
+
+
+def _verify(
+    program: str, draft: Path, tokenizer: Tokenizer, tried: list[str], adds_bos: bool
+) -> None:
+    def compare(text: str, ours: list[int], *options: str) -> None:
+        (prompt := draft.with_name("prompt.txt")).write_bytes(text.encode())
+        command = [program, "--model", draft, "--file", prompt, "--ids", "--no-escape", *options]
+        theirs = json.loads(_output_of("llama-tokenize", command))
+        if theirs != ours:
+            difference = texts.difference(tokenizer, text, ours, theirs)
+            raise BpeSparkError(
+                f"llama-tokenize gives other ids for {difference}. "
+                "So no GGUF was written. Try a newer llama.cpp, or train with another --pattern."
+            )
+
+    for text in tried:
+        compare(text, tokenizer.encode(text), "--no-bos")
+    # llama-tokenize adds the template's tokens only if one of them is a BOS.
+    compare("a", in_tokenizers(tokenizer.spec, add_special_tokens=adds_bos)(["a"])[0])
+
+
+def _output_of(name: str, command: list) -> bytes:
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode:
+        lines = done.stderr.decode(errors="replace").strip().splitlines() or ["no message"]
+        # llama.cpp's programs give the cause first, and Python gives it last.
+        cause = next((line for line in lines if "error loading model" in line), lines[-1])
+        raise BpeSparkError(f"{name} failed: {cause.strip().rstrip('.')}.")
+    return done.stdout
