@@ -12,6 +12,7 @@ from bpe_spark.storage.files import Location, Storage, absolute
 from bpe_spark.storage.records import Json
 from bpe_spark.tokenizer.checking import checked
 from bpe_spark.tokenizer.config import resolved_config, with_config_tokens
+from bpe_spark.tokenizer.tokenizer_json import without_collections
 
 SPEC, CONFIG = "tokenizer.json", "tokenizer_config.json"
 ROLES, ADDED, BASE_IDS = "special_tokens_map.json", "added_tokens.json", "base_ids.json"
@@ -81,7 +82,8 @@ class Folder(NamedTuple):
     def contents(self) -> tuple[Json, Json]:
         """`tokenizer.json` and its config, each with what `transformers` takes from other files."""
         try:
-            spec = checked(msgspec.json.decode(self.files[SPEC]), self.location)
+            with without_collections():
+                spec = checked(msgspec.json.decode(self.files[SPEC]), self.location)
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
             raise BpeSparkError(
                 f"{self.location} is not a tokenizer.json: {one_line(error)}."

@@ -10,7 +10,7 @@ from bpe_spark.kernels.jit import Array
 from bpe_spark.kernels.words import offsets_of
 from bpe_spark.storage.records import Json
 from bpe_spark.tokenizer.encoding.tables import merge_ids
-from bpe_spark.tokenizer.tokenizer_json import added_token, merge_pairs, model_type, token_ids
+from bpe_spark.tokenizer.tokenizer_json import added_token, merge_pairs, model_type, token_ids, without_collections
 
 
 def size_of(spec: Json) -> int:
@@ -63,6 +63,7 @@ def with_special_tokens(spec: Json, tokens: Sequence[str], take_space: Collectio
     return spec | {"added_tokens": added}
 
 
+@without_collections()
 def with_merges(spec: Json, names: Sequence[str], pairs: Array, size: float = math.inf) -> Json:
     """With a merge for each of `pairs` in turn, until it has `size` ids.
 
@@ -87,6 +88,7 @@ def needed_ids(spec: Json) -> set[int]:
     return needed | {ids[name] for name in names if name in ids}
 
 
+@without_collections()
 def restricted(spec: Json, kept: Collection[int]) -> Json:
     """With only the `kept` tokens, which include its `needed_ids`. Ids close up, in order."""
     old_ids, vocab = token_ids(spec), spec["model"]["vocab"]
