@@ -9,6 +9,7 @@ from typing import TypeVar
 from bpe_spark.commands.identity import RunIdentity
 from bpe_spark.commands.stored_counts import check_counts, with_settings_of_counts
 from bpe_spark.commands.working import describe_sources, input_files, output_folder, working
+from bpe_spark.engine.budget import Budget, check_vocabulary_fits
 from bpe_spark.engine.cluster import Cluster
 from bpe_spark.engine.engine import open_engine
 from bpe_spark.errors import BpeSparkError, DamagedFileError
@@ -121,11 +122,16 @@ def open_job(
         )
         text = with_settings_of_counts(request, sources)
         model = build(text, request.train, storage)
+        if not isinstance(request, CountRequest):
+            check_vocabulary_fits(model.sizes_in_memory, request.memory_bytes)
         languages = None
         if parity:
             parity.check_with(model.kind, request.train)
             languages = open_languages(parity, sources, request.text_column, storage)
         with working(request, engine, storage, work_folder, sources) as (cluster, sources):
+            if model.parent:  # The driver holds it all along, beside its tables.
+                symbols = Budget.of(request.memory_bytes - model.parent.nbytes).symbols
+                cluster = cluster._replace(budget=cluster.budget._replace(symbols=symbols))
             check_counts(sources, text, model, request.train, cluster.progress)
             describe_sources(cluster.progress, sources)
             try:

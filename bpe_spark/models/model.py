@@ -50,6 +50,13 @@ class Model(ABC):
             self.file_names.append(TEMPLATE_FILE)
 
     @property
+    def sizes_in_memory(self) -> list[int]:
+        """What the driver holds at the end, in tokens. A parent is there, and its tables too."""
+        if not self.parent:
+            return self.sizes
+        return [max(sum(self.sizes), self.parent.size), self.parent.size // 2]
+
+    @property
     def identity(self) -> Json:
         """Whatever, beyond the options and the corpus, the result depends on."""
         files = {"chat_template": checksum(self.chat_template)} if self.chat_template else {}

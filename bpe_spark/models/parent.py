@@ -28,6 +28,7 @@ _MODELS = {
     ("Unigram", False): "unigram",
 }
 """By the type of a file's model, and by whether it is byte-level."""
+_BYTES_PER_TOKEN = 700  # As Python objects and as a file, with two merges for each as in Gemma.
 
 
 class Parent:
@@ -50,6 +51,7 @@ class Parent:
         """Its kind, as `--model` names it."""
         self.ids = token_ids(self.spec)
         self.size = max(self.ids.values(), default=-1) + 1
+        self.nbytes = self.size * _BYTES_PER_TOKEN
 
     def refusal(self, reason: object) -> BpeSparkError:
         return BpeSparkError(f"{self.name} cannot be {self._fate}, because {reason}.")

@@ -54,7 +54,7 @@ _CLASSES: dict[str, tuple[Json, str]] = {
     "DistilBert": (_BERT, "distilbert"),
     "Electra": (_BERT | _TYPE_IDS, "electra"),
     "Gemma": (
-        _roles(bos="<bos>", eos="<eos>", unk="<unk>", pad="<pad>") | _CAUSAL,
+        _roles(bos="<bos>", eos="<eos>", unk="<unk>", pad="<pad>", mask="<mask>") | _CAUSAL,
         "gemma gemma2 gemma3 gemma3_text",
     ),
     "GPT2": (_GPT2, "gpt2 gpt_bigcode gpt_neo gptj opt"),
