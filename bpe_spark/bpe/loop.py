@@ -25,7 +25,8 @@ _SYMBOLS_PER_PAIR = 6  # Text seldom has more pairs that matter. If it does, the
 _LEAST_PAIRS = 1 << 18
 _LEAST_QUEUE = 1 << 10
 _QUEUE_DEPTH = 4  # A queue takes the pairs whose counts are within this factor of the best.
-_AHEAD = 12  # Positions between asking for a cell and reading it.
+_AHEAD = 32  # Positions between asking for a cell and reading it.
+_BATCH = 64
 _NEVER = 2**63 - 1
 _IGNORED, _WORD_END, _FIRST_PAIR = 0, 1, 2  # Pairs that can never win all share the first.
 _DONE, _AT_BOUND, _EXHAUSTED, _OUT_OF_ROOM = range(4)
@@ -89,6 +90,8 @@ class _State(NamedTuple):
     tokens: Array
     notes: Array
     sides: Array
+    seen: Array
+    """The sides that the notes are of."""
     groups: Array
     entries: Array
     use: Array
@@ -118,17 +121,18 @@ def merge_loop(
         vocabulary.spellings.T
     )
     state = _State(
-        np.empty(size + 1, _CELL),
+        np.empty(size + 2, _CELL),
         np.empty(most_pairs, _PAIR),
-        np.empty(3 * size, np.uint32),  # A merge adds two positions, and uses up a symbol.
+        np.empty(3 * size + 1, np.uint32),  # A merge adds two positions, and uses up a symbol.
         tokens,
         np.empty(size + 2, _NOTE),
         np.zeros(2 * len(tokens), _SIDE),
+        np.empty(2 * len(tokens) + 1, np.uint32),
         groups,
         np.empty(groups["queue_room"].sum(), heap.ENTRY),
-        np.array([(_FIRST_PAIR, most_pairs, 0, vocabulary.max_length)], _USE),
+        np.array([(_FIRST_PAIR, most_pairs, 1, vocabulary.max_length)], _USE),
     )
-    by_token = state.positions[size:]  # Read before the lists of pairs grow into it.
+    by_token = state.positions[size + 1 :]  # Read before the lists of pairs grow into it.
     token_ends = np.zeros(known + 1, np.int64)
     _fill(*words.part(0, words.rows), state.cells, by_token, token_ends)
     records, turns = (standings or Standings()).arrays(wanted)
@@ -166,7 +170,7 @@ def _fill(
 ) -> None:
     """Set up cells from 1 on. List those that begin a pair by token, with each list's end."""
     read, cell, listed, end_of = pointer(symbols), pointer(cells), pointer(by_token), pointer(ends)
-    cell[0].pair = _WORD_END
+    cell[0].pair, cell[0].token, cell[len(cells) - 1].token = _WORD_END, 0, 0
     for word in range(len(counts)):
         start, end, count = int64(offsets[word]), int64(offsets[word + 1]), counts[word]
         for at in range(start, end):
@@ -199,6 +203,7 @@ def _merge(
         pointer(arrays.tokens),
         pointer(arrays.notes),
         pointer(arrays.sides),
+        pointer(arrays.seen),
         pointer(arrays.groups),
         pointer(arrays.entries),
         pointer(arrays.use),
@@ -306,13 +311,14 @@ def _list_pairs(
     while index < stop:
         while by_token[index] > state.groups[group].last_cell:
             group += 1
-        noted, last_cell = int64(0), state.groups[group].last_cell
+        noted, seen, last_cell = int64(0), int64(0), state.groups[group].last_cell
         while index < stop and by_token[index] <= last_cell:
             prefetch(cells, int64(by_token[min(index + _AHEAD, stop - 1)]))
             at = int64(by_token[index])
-            noted = _note(state, noted, at, 2 * int64(cells[at + 1].token) + 1, cells[at].count)
+            side = 2 * int64(cells[at + 1].token) + 1
+            noted, seen = _note(state, noted, seen, at, side, cells[at].count, True)
             index += 1
-        if not _register(state, noted, token, group, oldest, group + 1 < languages):
+        if not _register(state, noted, seen, token, group, oldest, group + 1 < languages):
             return False
     return True
 
@@ -336,11 +342,11 @@ def _merge_ring(
     while True:
         group = int64(state.pairs[pair].group)
         contenders -= _contends(state, pair)
-        noted, saved = _join(state, pair, token, state.tokens[left].cells)
+        noted, seen, saved = _join(state, pair, token, state.tokens[left].cells)
         state.pairs[pair].count = 0
         if group >= first_measured:
             standings[group - first_measured].tokens -= saved
-        if not _register(state, noted, token, group, oldest, contenders > 0):
+        if not _register(state, noted, seen, token, group, oldest, contenders > 0):
             return False
         pair = int64(state.pairs[pair].sibling)
         if pair == best:
@@ -357,51 +363,66 @@ def _contends(state: _State, pair: int) -> bool:
 
 
 @helper
-def _note(state: _State, noted: int, at: int, side: int, count: int) -> int:
-    """Note a new pair at cell `at`, after `noted` others."""
-    state.notes[noted].at, state.notes[noted].side = at, side
-    state.sides[side].count += count
-    state.sides[side].notes += 1
-    return noted + 1
+def _note(
+    state: _State, noted: int, seen: int, at: int, side: int, count: int, is_real: bool
+) -> tuple[int, int]:
+    """Note a new pair at cell `at`, after `noted` others of `seen` sides. Returns both anew.
+
+    Whether there is a pair, or the word ends, cannot be predicted. So this takes no branch.
+    """
+    tally = state.sides[side]
+    state.notes[noted].at, state.notes[noted].side, state.seen[seen] = at, side, side
+    seen += is_real & (tally.notes == 0)
+    tally.count += count & -int64(is_real)
+    tally.notes += is_real
+    return noted + is_real, seen
 
 
 @helper
-def _join(state: _State, best: int, token: int, left_cells: int) -> tuple[int, int]:
+def _join(state: _State, best: int, token: int, left_cells: int) -> tuple[int, int, int]:
     """Merge the pair `best` into `token` from left to right, and note the pairs that appear.
 
-    Returns the number of notes, and of tokens saved.
+    Returns the number of notes, of sides that they are of, and of tokens saved.
     """
     cells, pairs, positions = state.cells, state.pairs, state.positions
     right_cells, stop = state.tokens[token].cells - left_cells, int64(pairs[best].stop)
-    noted = saved = int64(0)
-    for index in range(int64(pairs[best].start), stop):
-        ahead = int64(positions[min(index + _AHEAD, stop - 1)])
-        prefetch(cells, ahead - left_cells)
-        prefetch(cells, ahead + right_cells + 1)
-        at = int64(positions[index])
-        if cells[at].pair != best:
-            continue
-        before, last, count = at - left_cells, at + right_cells, cells[at].count
-        saved += count
-        cells[at].pair = _IGNORED
-        cells[before + 1].token = cells[last].token = token
-        if cells[before].pair != _WORD_END:
-            if cells[before].token == token:  # Withdraw the note of the merge just before.
+    noted = seen = saved = int64(0)
+    for first in range(int64(pairs[best].start), stop, _BATCH):
+        live = first  # Other merges have taken many of the positions. Drop those with no branch.
+        for index in range(first, min(first + _BATCH, stop)):
+            ahead = int64(positions[min(index + _AHEAD, stop - 1)])
+            prefetch(cells, ahead - left_cells)
+            prefetch(cells, ahead + right_cells + 1)
+            positions[live] = position = positions[index]
+            live += cells[position].pair == best
+        for index in range(first, live):
+            at = int64(positions[index])
+            if cells[at].pair != best:  # It overlaps the one before.
+                continue
+            before, last, count = at - left_cells, at + right_cells, cells[at].count
+            saved += count
+            cells[at].pair = _IGNORED
+            cells[before + 1].token = cells[last].token = token
+            lost, neighbour = cells[before].pair, int64(cells[before].token)
+            if (neighbour == token) & (lost != _WORD_END):  # Withdraw the merge just before's note.
                 noted -= 1
                 state.sides[state.notes[noted].side].count -= count
                 state.sides[state.notes[noted].side].notes -= 1
-            pairs[cells[before].pair].count -= count
-            noted = _note(state, noted, before, 2 * int64(cells[before].token), count)
-        if cells[last].pair != _WORD_END:
-            pairs[cells[last].pair].count -= count
-            cells[last].pair = _IGNORED
-            noted = _note(state, noted, last, 2 * int64(cells[last + 1].token) + 1, count)
-    return noted, saved
+                seen -= state.sides[state.notes[noted].side].notes == 0
+            pairs[lost].count -= count
+            noted, seen = _note(state, noted, seen, before, 2 * neighbour, count, lost != _WORD_END)
+            lost, neighbour = cells[last].pair, int64(cells[last + 1].token)
+            pairs[lost].count -= count
+            cells[last].pair = _WORD_END if lost == _WORD_END else _IGNORED
+            noted, seen = _note(
+                state, noted, seen, last, 2 * neighbour + 1, count, lost != _WORD_END
+            )
+    return noted, seen, saved
 
 
 @helper
 def _register(
-    state: _State, noted: int, token: int, group: int, oldest: int, keep_all: bool
+    state: _State, noted: int, seen: int, token: int, group: int, oldest: int, keep_all: bool
 ) -> bool:
     """Give the noted pairs of `token` in `group` records and lists. False if room ran out.
 
@@ -409,29 +430,26 @@ def _register(
     is too rare here and has none of those, unless a group still to come may want it: `keep_all`.
     """
     cells, pairs, notes, use = state.cells, state.pairs, state.notes, state.use[0]
+    for index in range(seen):
+        side = state.sides[state.seen[index]]
+        other, is_right = int64(state.seen[index]) >> 1, state.seen[index] & 1
+        sibling, side.pair = int64(side.pair), _IGNORED
+        may_win = (side.count >= state.groups[group].least) | keep_all | (sibling >= oldest)
+        if may_win and state.tokens[token].length + state.tokens[other].length <= use.max_length:
+            if use.pairs == use.most_pairs:
+                return False
+            new, side.pair = pairs[use.pairs], use.pairs
+            new.count, new.group, new.sibling = side.count, group, use.pairs
+            new.key = pair_key(token, other) if is_right else pair_key(other, token)
+            new.start = new.stop = use.positions
+            if sibling >= oldest:
+                new.sibling, pairs[sibling].sibling = pairs[sibling].sibling, use.pairs
+            use.pairs, use.positions = use.pairs + 1, use.positions + side.notes
+        side.count = side.notes = 0
+    pairs[_IGNORED].stop = 0  # Its list is the first position, which each overwrites.
     for index in range(noted):
         prefetch(cells, int64(notes[min(index + _AHEAD, noted - 1)].at))
-        at, side = notes[index].at, state.sides[notes[index].side]
-        if side.notes:  # The first note of this side.
-            other, is_right = int64(notes[index].side) >> 1, notes[index].side & 1
-            sibling, side.pair = int64(side.pair), _IGNORED
-            may_win = side.count >= state.groups[group].least or keep_all or sibling >= oldest
-            if (
-                may_win
-                and state.tokens[token].length + state.tokens[other].length <= use.max_length
-            ):
-                if use.pairs == use.most_pairs:
-                    return False
-                new, side.pair = pairs[use.pairs], use.pairs
-                new.count, new.group, new.sibling = side.count, group, use.pairs
-                new.key = pair_key(token, other) if is_right else pair_key(other, token)
-                new.start = new.stop = use.positions
-                if sibling >= oldest:
-                    new.sibling, pairs[sibling].sibling = pairs[sibling].sibling, use.pairs
-                use.pairs, use.positions = use.pairs + 1, use.positions + side.notes
-            side.count = side.notes = 0
-        cells[at].pair = side.pair
-        if side.pair != _IGNORED:
-            state.positions[pairs[side.pair].stop] = at
-            pairs[side.pair].stop += 1
+        at, pair = notes[index].at, state.sides[notes[index].side].pair
+        cells[at].pair, state.positions[pairs[pair].stop] = pair, at
+        pairs[pair].stop += pair != _IGNORED
     return True
