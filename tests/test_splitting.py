@@ -15,7 +15,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, pre_tokenizers
 from bpe_spark import BpeSparkError
 from bpe_spark.kernels.table import MAX_WORD_BYTES
 from bpe_spark.kernels.words import Words
-from bpe_spark.text import fallback, scanner, tables
+from bpe_spark.text import regex_scanner, scanner, tables
 from bpe_spark.text.dialect import from_oniguruma, portable
 from bpe_spark.text.marks import cuts_at_marks
 from bpe_spark.text.pattern import PRESETS, SEQUENCES, SUPERWORDS, resolve, split_patterns
@@ -191,7 +191,7 @@ def test_nested_repeats_that_cannot_blow_up_are_kept(pattern):
 
 @pytest.mark.parametrize("pattern", [r"(?<!xy)(?:a|aa){1,60}:|.", r"(?<!xy)\w+:|\w"])
 def test_a_search_without_end_is_stopped_and_the_pattern_named(pattern, monkeypatch):
-    monkeypatch.setattr(fallback, "_SPARE_SECONDS", 0.05)
+    monkeypatch.setattr(regex_scanner, "_SPARE_SECONDS", 0.05)
     with pytest.raises(BpeSparkError, match=regex.escape("(?<!xy)")):
         words_of(["a" * 50_000 + " :"], resolve(pattern))
 

@@ -26,7 +26,7 @@ from bpe_spark.text.automaton import (
     automaton_for,
 )
 from bpe_spark.text.characters import decode
-from bpe_spark.text.fallback import scan_with_regex
+from bpe_spark.text.regex_scanner import scan_with_regex
 
 BLOCK = 60_000
 """Bytes scanned at a time: few enough that every pass over them runs from the CPU's cache."""
