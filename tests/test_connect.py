@@ -127,6 +127,12 @@ def test_a_server_that_is_not_there_is_one_line(corpus, tmp_path):
     assert line.startswith(f"error: cannot use {master}: ") and "refused" in line
 
 
+def test_sparks_own_variable_selects_the_server(corpus, tmp_path):
+    remote = f"sc://127.0.0.1:{free_port()}"
+    done = client(tmp_path, "-m", "bpe_spark", "train", corpus, "-o", ".", SPARK_REMOTE=remote)
+    assert f"error: cannot use {remote}: " in done.stderr
+
+
 def test_master_ships_the_package_and_keeps_its_token_to_itself(url, corpus, expected, tmp_path):
     master = f"--master={url}/;user_id=a-secret"
     done = client(tmp_path, "-m", "bpe_spark", "train", corpus, "-o", ".", "-q", master, *FLAGS)

@@ -36,7 +36,7 @@ def expected(corpus, tmp_path_factory):
 
 
 def python(folder, *arguments, stdin=None, **variables):
-    """Run with no Java at hand. Returns what was printed."""
+    """Run with `variables`, or else with no Java at hand. Returns what was printed."""
     no_java = {"PATH": "", "JAVA_HOME": os.devnull}
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],
@@ -76,7 +76,7 @@ def test_no_process_or_temporary_file_outlives_the_driver(corpus, tmp_path, monk
     monkeypatch.setenv("TMPDIR", str(temporary))
     with hanging_command(corpus, tmp_path / "out", "summing words 2") as (process, family):
         assert len(family) > 1 and list(temporary.glob("bpe-spark-*/*/*"))
-        # Forked, which is what makes the start quick: no import has begun to leave a thread.
+        # Forked, which is what makes the start quick: this fails if an import leaves a thread.
         assert all(each.cmdline() == family[0].cmdline() for each in family)
         os.killpg(process.pid, signal.SIGINT) if how == "Ctrl-C" else process.kill()
         assert process.wait(30) == (130 if how == "Ctrl-C" else -9)
@@ -100,6 +100,21 @@ with open_engine() as engine:
     assert "reached the limit that ulimit -v (4.1 GB) sets" in python(tmp_path, "-c", script)
 
 
+def test_a_process_that_may_have_no_children_runs_the_tasks_itself(corpus, expected, tmp_path):
+    script = f"""
+import multiprocessing, bpe_spark, faults
+
+def train():
+    with faults.always_workers():
+        bpe_spark.train({str(corpus)!r}, output="out", quiet=True, **faults.OPTIONS)
+
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.apply(train)
+"""
+    python(tmp_path, "-c", script)
+    assert tokenizer_files(tmp_path / "out") == expected
+
+
 def test_s3_keys_are_read_from_sparks_own_files(corpus, expected, tmp_path):
     with serving() as s3:
         s3.put("data/corpus.txt", corpus.read_bytes())
@@ -108,13 +123,10 @@ def test_s3_keys_are_read_from_sparks_own_files(corpus, expected, tmp_path):
         (tmp_path / "spark-defaults.conf").write_text("".join(lines))
         entry = f"<property><name>{address}</name><value>{endpoint}</value></property>"
         (tmp_path / "core-site.xml").write_text(f"<configuration>{entry}</configuration>")
-        places = {"corpus": "s3a://data/corpus.txt", "output": "s3a://data/pool"}
-        script = SCRIPT.format(corpus=places["corpus"], threads=False, steps=[])
-        script = script.replace('"out"', repr(places["output"])).rpartition("assert")[0]
         # If the files were passed over, requests would still go nowhere but to this server.
-        fallback = {"AWS_ENDPOINT_URL": endpoint, "AWS_REGION": "us-east-1"}
-        script = script.replace("faults.small_budget(), ", "")
-        python(tmp_path, "-c", script, SPARK_CONF_DIR=str(tmp_path), **fallback)
+        aws = {"AWS_ENDPOINT_URL": endpoint, "AWS_REGION": "us-east-1"}
+        command = ["-m", "bpe_spark", "train", "s3a://data/corpus.txt", "-o", "s3a://data/pool"]
+        python(tmp_path, *command, *faults.FLAGS, SPARK_CONF_DIR=str(tmp_path), **aws)
         assert s3.files("data/pool").items() >= expected.items()
 
 

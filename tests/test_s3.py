@@ -1,6 +1,7 @@
 """Input, output and checkpoints on an S3 server, found through Spark's settings."""
 
 import json
+import time
 from functools import partial
 from unittest import mock
 
@@ -122,6 +123,22 @@ def test_a_refused_upload_keeps_the_earlier_object(s3, monkeypatch):
     with pytest.raises(BpeSparkError, match=r"cannot write s3a://data/kept: .*ACCESS_DENIED"):
         storage.write("s3a://data/kept", b"later")
     assert storage.read("s3a://data/kept") == b"earlier"
+
+
+def test_a_slow_link_holds_the_writer_back(s3, monkeypatch):
+    arrived = []
+
+    def slowly(request):
+        if "partNumber" in request.args:
+            time.sleep(0.2)
+            arrived.append(request.args["partNumber"])
+        return True
+
+    monkeypatch.setattr(s3, "allows", slowly)
+    with Storage(s3.settings).create("s3a://data/large") as file:
+        for _ in range(35):
+            file.write(bytes(1 << 20))
+        assert len(arrived) == 3  # A part is 10 MiB, so the writer holds only the last 5.
 
 
 def test_half_an_object_does_not_stay(s3):

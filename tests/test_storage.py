@@ -184,7 +184,7 @@ def test_hdfs(start, server, tmp_path, monkeypatch):
     with pytest.raises(FileNotFoundError):
         storage.read(f"{folder}/missing")
     assert storage.listing(folder) == {"a": 3, "b": 3}
-    fs.HadoopFileSystem.assert_called_once_with(*server)
+    fs.HadoopFileSystem.assert_called_once_with(*server, replication=0)
 
 
 def test_the_cache_is_private_and_needs_no_home(tmp_path):

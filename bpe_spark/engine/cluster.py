@@ -83,11 +83,11 @@ class Cluster(NamedTuple):
         self, name: str, function: Callable[[Task, Iterator[Any]], _Result], frame: Any
     ) -> list[tuple[int, _Result]]:
         """The number of each partition of a DataFrame, and `function` of its Arrow batches."""
-        from bpe_spark.engine.spark.frames import map_partitions
+        from bpe_spark.engine.spark.frames import map_partitions, small_batches
 
         if self.partitions:
             frame = frame.coalesce(self.partitions)
-        with self._job(name, 0, "B") as step:
+        with self._job(name, 0, "B") as step, small_batches(frame):
             return map_partitions(frame, step(partial(_yielding, function)))
 
     def shuffle(

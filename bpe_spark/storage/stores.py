@@ -40,10 +40,11 @@ def connect(
         if scheme in _HDFS:
             way_out = "Every machine needs libhdfs, with HADOOP_HOME and CLASSPATH set."
             host, _, port = authority.partition(":")
-            # Port 0 leaves it to Hadoop's own files, as a high-availability name needs.
-            return fs.HadoopFileSystem(
-                f"{scheme}://{host}" if host else "default", int(port or 0)
-            ), ""
+            # libhdfs starts a JVM in each process, whose heap could grow to a quarter of memory.
+            os.environ.setdefault("LIBHDFS_OPTS", "-Xmx256m")
+            # 0 leaves the port and the number of copies to Hadoop's own files.
+            name = f"{scheme}://{host}" if host else "default"
+            return fs.HadoopFileSystem(name, int(port or 0), replication=0), ""
         if scheme not in ("gs", "gcs"):
             way_out = "Use a path, or an s3a, gs, abfss, wasbs or hdfs URI, or pass a DataFrame."
         return fs.FileSystem.from_uri(f"{scheme}://{authority}/")
@@ -66,6 +67,7 @@ def s3_options(bucket: str, hadoop: Mapping[str, str]) -> dict[str, Any]:
         )
     options = {
         "allow_delayed_open": True,  # A small file takes one request, not three.
+        "background_writes": False,  # Their queue has no bound, and a slow link would fill memory.
         "connect_timeout": 10,
         "request_timeout": 60,
         "retry_strategy": fs.AwsStandardS3RetryStrategy(max_attempts=5),

@@ -1,5 +1,6 @@
 """Run tasks on this machine's cores, and shuffle through files in its temporary folder."""
 
+import multiprocessing
 import signal
 import tempfile
 import time
@@ -55,7 +56,8 @@ class Pool(Engine):
     def running(self, job: Job) -> Iterator[None]:
         self._job = job
         try:
-            if job.size >= SMALL_JOB:
+            # A daemonic process, such as another pool's worker, may have no children.
+            if job.size >= SMALL_JOB and not multiprocessing.current_process().daemon:
                 self._started_workers()
             yield
         except failures.CarriedError as carried:
@@ -134,7 +136,8 @@ class Pool(Engine):
 
 
 def _died(job: str, exit_code: int) -> BpeSparkError:
-    if limit := failures.address_limit():  # A library that is refused memory may abort.
+    # A library that is refused memory aborts or exits.
+    if -exit_code not in (signal.SIGKILL, signal.SIGSEGV) and (limit := failures.address_limit()):
         cause = failures.over_address_limit(limit)
     elif -exit_code in _CRASHES:
         return failures.crashed(job, signal.strsignal(-exit_code))

@@ -41,15 +41,15 @@ def _is_alone() -> bool:
 class _RecordingContext:
     """A multiprocessing context that keeps its processes, which an executor does not show."""
 
-    def __init__(self, context: Any) -> None:
-        self._context = context
+    def __init__(self, context: Any, **options: Any) -> None:
+        self._context, self._options = context, options
         self.processes: list[Any] = []
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._context, name)
 
     def Process(self, **arguments: Any) -> Any:
-        self.processes.append(self._context.Process(**arguments))
+        self.processes.append(self._context.Process(**arguments, **self._options))
         return self.processes[-1]
 
 
@@ -61,9 +61,12 @@ class Workers:
     """
 
     def __init__(self, count: int, folder: Path) -> None:
-        context: Any = _RecordingContext(
-            multiprocessing.get_context("fork") if can_fork() else loky.backend.get_context("loky")
-        )
+        context: Any
+        if can_fork():
+            context = _RecordingContext(multiprocessing.get_context("fork"))
+        else:  # No kernel calls BLAS, which would start a thread for each core in each worker.
+            one_thread = {"OPENBLAS_NUM_THREADS": "1"}
+            context = _RecordingContext(loky.backend.get_context("loky"), env=one_thread)
         self._processes = context.processes
         self.executor = ProcessPoolExecutor(count, context, worker.prepare, (os.getpid(), folder))
         with warnings.catch_warnings():

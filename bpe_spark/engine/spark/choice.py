@@ -8,7 +8,9 @@ from bpe_spark.engine.interface import Engine
 from bpe_spark.errors import BpeSparkError
 
 
-def spark_engine(spark: Any, master: str | None, submitted: bool) -> Engine | None:
+def spark_engine(
+    spark: Any, master: str | None, submitted: bool, remote: str | None
+) -> Engine | None:
     """None if the caller has only imported pyspark."""
     # It is about conversions that we do not use: our batches are Arrow's from end to end.
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
@@ -21,6 +23,8 @@ def spark_engine(spark: Any, master: str | None, submitted: bool) -> Engine | No
     if spark is None:
         with suppress(PySparkException):
             spark = SparkSession.active()
+    if spark is None:
+        master = master or remote
     if spark is None and not master and not submitted:
         return None
     if is_connect(spark) or (spark is None and (master or "").startswith("sc://")):

@@ -23,6 +23,9 @@ _MEANINGS = {
     _DEAD_WORKER: f"a Python worker died. {KILLED}",
     "ExecutorLostFailure|Master removed our application": f"executors were lost. {KILLED}",
     _NO_MEMORY: "a Python worker ran out of memory. Lower --memory",
+    r"DirectByteBuffer\.<init>.* not available": (
+        "Spark 3.5 cannot hand a DataFrame to Python on Java 21 or newer. Run it on Java 17"
+    ),
     "java.lang.OutOfMemoryError": "Spark's JVM ran out of memory. Give it more",
 }
 

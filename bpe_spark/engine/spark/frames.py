@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,9 @@ from bpe_spark.engine.parcel import packed
 from bpe_spark.engine.spark.entry import entry
 
 Batches = Iterator[pa.RecordBatch]
+_BATCH_ROWS = "spark.sql.execution.arrow.maxRecordsPerBatch"
+_BATCH_CHARACTERS = 16 << 20
+_SAMPLE_ROWS = 1000
 
 
 def selected(frame: Any, columns: Sequence[str]) -> Any:
@@ -42,6 +46,21 @@ def map_partitions(frame: Any, function: TaskFunction) -> list[tuple[int, Any]]:
     """All that `function` yields for the batches of each partition, with that one's number."""
     rows = map_batches(frame, partial(_as_rows, function), "result binary").collect()
     return [pickle.loads(row.result) for row in rows]
+
+
+@contextmanager
+def small_batches(frame: Any) -> Iterator[None]:
+    """Spark 3.5 cuts batches by their rows alone, and 10,000 long documents overflow its heap."""
+    with ExitStack() as restoring:
+        if frame.sparkSession.version.startswith("3."):
+            conf = frame.sparkSession.conf
+            lengths = frame.selectExpr("length(to_json(struct(*))) AS length").limit(_SAMPLE_ROWS)
+            longest = max((row.length for row in lengths.collect()), default=1)
+            usual, fitting = int(conf.get(_BATCH_ROWS)), max(1, _BATCH_CHARACTERS // longest)
+            if not 0 < usual <= fitting:  # 0 means no limit.
+                conf.set(_BATCH_ROWS, fitting)
+                restoring.callback(conf.set, _BATCH_ROWS, usual)
+        yield
 
 
 def _as_rows(function: TaskFunction, number: int, batches: Batches) -> Batches:

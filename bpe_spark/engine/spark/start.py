@@ -1,6 +1,7 @@
 """Start a SparkContext, quietly and quickly, with our settings wherever the user has none."""
 
 import os
+import shlex
 import signal
 import sys
 import tempfile
@@ -59,7 +60,7 @@ def submitted_settings() -> dict[str, str]:
 def context(master: str | None, submitted: bool) -> Iterator[SparkContext]:
     """`master` is None only under spark-submit, which has one of its own."""
     if not submitted:
-        _launch_jvm(is_local(master or ""))
+        _launch_jvm(master)
     conf = SparkConf()
     master = master or conf.get("spark.master")
     conf.setMaster(master)
@@ -105,16 +106,20 @@ def _reach_jvm() -> None:
 
 
 @cache
-def _launch_jvm(local: bool) -> None:
-    """PySpark keeps the JVM until Python exits. So it gets no setting of Spark's at its launch."""
-    java = find_java(17 if pyspark.__version__ >= "4" else 8)
+def _launch_jvm(master: str) -> None:
+    """PySpark keeps the JVM until Python exits. So our settings go to the context, and not here."""
+    # Spark 3.5's Hadoop calls a method that Java 23 took away.
+    java = find_java(17) if pyspark.__version__ >= "4" else find_java(8, 22)
     with tempfile.NamedTemporaryFile("w", suffix=".properties") as logging:
         print(_NO_LOGS, file=logging, flush=True)
         options = f"-Dlog4j2.configurationFile={Path(logging.name).as_uri()}"
         variables = {"JAVA_HOME": str(java.home())}
-        if local:
+        if is_local(master):
             options += f" {_QUICK} -Xms128m"
             variables |= {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LAUNCHER_OPTS": _QUICK}
+        else:  # The launcher prepares for some masters: on YARN it has pyspark shipped.
+            theirs = os.environ.get("PYSPARK_SUBMIT_ARGS", "pyspark-shell")
+            variables["PYSPARK_SUBMIT_ARGS"] = f"--master {shlex.quote(master)} {theirs}"
         variables["SPARK_SUBMIT_OPTS"] = f"{options} {os.environ.get('SPARK_SUBMIT_OPTS', '')}"
         # A JVM whose launch is interrupted would run for ever, so Ctrl-C waits for it.
         with _interrupt_put_off(), _environment(variables):
