@@ -50,7 +50,7 @@ encoded = bpe_spark.encode(frame, tokenizer="files")
 report["ids"] = {row.text: row.input_ids for row in encoded.collect()}
 noting("encode", bpe_spark.encode, corpus, tokenizer="files", output="shards", **faults.SHUFFLED)
 noting("count", bpe_spark.count, frame, output="counts")
-noting("evaluate", bpe_spark.evaluate, corpus, tokenizers="files", output="evaluation")
+noting("evaluate", bpe_spark.evaluate, corpus, tokenizers={"ours": "files"}, output="evaluation")
 noting("estimate", bpe_spark.estimate, corpus)
 
 with open_engine() as engine:

@@ -4,12 +4,14 @@ import ctypes
 import os
 import random
 import resource
+import time
 import zlib
 from functools import partial
 
 from bpe_spark.engine.budget import Budget
 from bpe_spark.engine.cluster import Cluster
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.kernels.cache import note_compiling
 from bpe_spark.progress import Progress
 from bpe_spark.storage.files import Storage
 from bpe_spark.storage.workspace import claim
@@ -129,6 +131,15 @@ def a_crash_is_not_taken_for_a_lack_of_memory(cluster):
     message = str(failure(cluster, _segfault))
     # A caller's session does not tell a crash from a kill unless it is set to.
     assert "crashed (Segmentation fault)" in message or "faulthandler.enabled=true" in message
+
+
+def row_counts(task, batches):
+    return [batch.num_rows for batch in batches]
+
+
+def compile_slowly(task, item):
+    note_compiling()
+    time.sleep(1)
 
 
 CHECKS = [

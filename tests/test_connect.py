@@ -107,7 +107,7 @@ def test_encode(report, folder, corpus, expected, tmp_path):
 
 def test_evaluate(report, folder, corpus, tmp_path):
     assert report["evaluate"] == "done"
-    bpe_spark.evaluate(corpus, tokenizers=folder / "files", output=tmp_path, quiet=True)
+    bpe_spark.evaluate(corpus, tokenizers={"ours": folder / "files"}, output=tmp_path, quiet=True)
     here, there = (
         json.loads((place / "evaluation.json").read_text())["sources"]
         for place in (tmp_path, folder / "evaluation")

@@ -16,6 +16,7 @@ from bpe_spark.engine.engine import open_engine
 from bpe_spark.engine.pool.pool import Pool
 from bpe_spark.engine.spark.blocks import Joined, Sliced
 from bpe_spark.engine.spark.cores import cores_in_settings
+from bpe_spark.progress import Progress
 
 
 @pytest.fixture(scope="module", params=["pool", "classic"])
@@ -40,6 +41,27 @@ def test_a_running_session_is_used_and_its_master_cannot_be_changed(spark):
     assert open_engine().master == spark.sparkContext.master
     with pytest.raises(bpe_spark.BpeSparkError, match="master is already local"):
         open_engine(master="yarn")
+
+
+def test_spark_3_gets_long_documents_in_small_batches(spark, tmp_path):
+    rows = "spark.sql.execution.arrow.maxRecordsPerBatch"
+    spark.sparkContext.addPyFile(engine_checks.__file__)
+    frame = spark.range(40, numPartitions=1).selectExpr("repeat('a', 1000000)")
+    with open_engine(spark) as engine, mock.patch.object(type(spark), "version", "3.5.0"):
+        found = engine_checks.on_cluster(
+            engine, tmp_path, lambda cluster: cluster.map_frame("", engine_checks.row_counts, frame)
+        )
+    assert found == [(0, [16, 16, 8])] and spark.conf.get(rows) == "10000"
+
+
+def test_the_driver_hears_that_a_worker_is_compiling(tmp_path, capsys):
+    def check(cluster):
+        cluster = cluster._replace(progress=Progress())
+        cluster.map("a job", engine_checks.compile_slowly, [0], engine_checks.LARGE_JOB)
+
+    with Pool() as pool:
+        engine_checks.on_cluster(pool, tmp_path, check)
+    assert capsys.readouterr().err.count("compiling kernels") == 1
 
 
 def test_slices_make_their_blocks_in_any_order():

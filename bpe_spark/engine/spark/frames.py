@@ -1,7 +1,7 @@
 """Run functions over the Arrow batches of a DataFrame, of a classic or a Connect session."""
 
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -17,11 +17,6 @@ Batches = Iterator[pa.RecordBatch]
 _BATCH_ROWS = "spark.sql.execution.arrow.maxRecordsPerBatch"
 _BATCH_CHARACTERS = 16 << 20
 _SAMPLE_ROWS = 1000
-
-
-def selected(frame: Any, columns: Sequence[str]) -> Any:
-    """Only `columns`, in that order, fit for `map_partitions`."""
-    return _numbered(frame.select(*("`" + name.replace("`", "``") + "`" for name in columns)))
 
 
 def _numbered(frame: Any) -> Any:

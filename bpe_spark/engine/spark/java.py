@@ -34,8 +34,8 @@ class Java(NamedTuple):
         if not (path := shutil.which(command)):
             return cls(command, "")
         with tempfile.TemporaryDirectory() as folder:  # A Java that fails leaves a log there.
-            command = [Path(path).absolute(), "-version"]
-            done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+            asking = [str(Path(path).absolute()), "-version"]
+            done = subprocess.run(asking, cwd=folder, capture_output=True, text=True)
         if done.returncode and (limit := address_limit()):
             raise BpeSparkError(
                 f"Java cannot start within {limit}, as it reserves far more addresses than it "
