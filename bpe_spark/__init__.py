@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from bpe_spark.commands.encode.command import encode
     from bpe_spark.commands.estimate.command import estimate
     from bpe_spark.commands.evaluate.command import evaluate
+    from bpe_spark.commands.evaluate.result import Evaluation
     from bpe_spark.commands.gguf.command import gguf
     from bpe_spark.commands.prune.command import prune
     from bpe_spark.commands.train.command import train
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BpeSparkError",
+    "Evaluation",
     "Shards",
     "Tokenizer",
     "__version__",
@@ -38,7 +40,11 @@ __all__ = [
 ]
 
 
-_CLASS_MODULES = {"Tokenizer": "tokenizer.tokenizer", "Shards": "commands.decode.shards"}
+_CLASS_MODULES = {
+    "Evaluation": "commands.evaluate.result",
+    "Tokenizer": "tokenizer.tokenizer",
+    "Shards": "commands.decode.shards",
+}
 
 
 def __dir__() -> list[str]:

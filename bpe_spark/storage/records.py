@@ -9,6 +9,7 @@ from bpe_spark.errors import BpeSparkError, DamagedFileError
 from bpe_spark.storage.files import Storage
 
 Json = dict[str, Any]
+_NESTED = (dict, list, tuple)
 
 
 def checksum(content: Any) -> str:
@@ -22,7 +23,9 @@ def fingerprint(value: Any) -> str:
     def pruned(item: Any) -> Any:
         if isinstance(item, dict):
             return {key: pruned(each) for key, each in item.items() if each}
-        return [pruned(each) for each in item] if isinstance(item, list | tuple) else item
+        if isinstance(item, list | tuple):  # A list may be long, so plain values take no call.
+            return [pruned(each) if isinstance(each, _NESTED) else each for each in item]
+        return item
 
     return xxhash.xxh3_128_hexdigest(
         json.dumps(pruned(value), sort_keys=True, default=str).encode()

@@ -10,7 +10,13 @@ from bpe_spark.kernels.jit import Array
 from bpe_spark.kernels.words import offsets_of
 from bpe_spark.storage.records import Json
 from bpe_spark.tokenizer.encoding.tables import merge_ids
-from bpe_spark.tokenizer.tokenizer_json import added_token, merge_pairs, model_type, token_ids, without_collections
+from bpe_spark.tokenizer.tokenizer_json import (
+    added_token,
+    merge_pairs,
+    model_type,
+    token_ids,
+    without_collections,
+)
 
 
 def size_of(spec: Json) -> int:

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from bpe_spark.progress import amount
-from bpe_spark.settings.checks import flag
+from bpe_spark.settings.mixture import numbers_by_input
+from bpe_spark.settings.option import declared_in
+from bpe_spark.settings.requests import TrainRequest
 
 _MIB = 1 << 20
-_JVM_OFF_HEAP = 1024 * _MIB  # With the daemon that forks the Python workers.
+_JVM_OFF_HEAP = 1024 * _MIB  # With Spark's daemon that forks the Python workers.
 _ESCAPES = str.maketrans(
     {"\\": r"\\", "\n": r"\n", "\r": r"\r", "\t": r"\t", "\f": r"\f", "\0": r"\0"}
 )
@@ -43,8 +45,8 @@ class Estimate:
 
     @property
     def machine_memory(self) -> int:
-        """The most that local mode takes: the driver, a worker for each core, and the JVM."""
-        return (self.cores + 1) * self.process_memory + 1024 * _MIB
+        """The most that a run with no Spark takes: the driver, and a worker for each core."""
+        return (self.cores + 1) * self.process_memory
 
     @property
     def disk_bytes(self) -> int:
@@ -85,8 +87,8 @@ class Estimate:
             "rounds": self.rounds and rounds,
             "each process": f"at most {amount(self.process_memory)} "
             f"(--memory {_size(self.process_memory)})",
-            "one machine": f"at most {amount(self.machine_memory)}, for the driver, "
-            f"{self.cores} worker{'s' * (self.cores > 1)} and the JVM",
+            "one machine": f"at most {amount(self.machine_memory)}, for the driver and "
+            f"{self.cores} worker{'s' * (self.cores > 1)}",
             "scratch disk": f"about {amount(self.disk_bytes)}: "
             f"word table {amount(self.table_bytes)}, "
             f"rewritten shards {amount(self.rewritten_bytes)}, "
@@ -104,18 +106,20 @@ def _size(nbytes: int) -> str:
 
 def flags_of(options: Mapping[str, Any], paths: Sequence[str]) -> Iterator[str]:
     """The command line's way to say the Python API's `options`, for the inputs `paths`."""
+    declared = {each.keyword: each for each in declared_in(TrainRequest)}
     for name, value in options.items():
         if value is None or value is False:
             continue
+        flag, option = declared[name].flags[0], declared[name].option
         if value is True:
-            yield flag(name)
-        elif name == "special_tokens":
-            yield from (f"--special-token={token}" for token in value)
-        elif name == "weights":
-            pairs = value.items() if isinstance(value, Mapping) else zip(paths, value, strict=False)
-            yield from (f"--weight={path}={weight}" for path, weight in pairs)
+            yield flag
         elif name == "separator":
-            yield f"--separator={value.translate(_ESCAPES)}"
+            yield f"{flag}={value.translate(_ESCAPES)}"
+        elif option.parse is numbers_by_input:
+            pairs = value.items() if isinstance(value, Mapping) else zip(paths, value, strict=False)
+            yield from (f"{flag}={path}={number}" for path, number in pairs)
         else:
-            listed = isinstance(value, list | tuple)
-            yield f"{flag(name)}={','.join(map(str, value)) if listed else value}"
+            texts = list(map(str, value)) if isinstance(value, list | tuple) else [str(value)]
+            yield from (
+                f"{flag}={text}" for text in (texts if option.repeats else [",".join(texts)])
+            )

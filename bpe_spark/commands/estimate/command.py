@@ -20,10 +20,10 @@ from bpe_spark.settings.mixture import Mixture
 from bpe_spark.settings.requests import EstimateRequest
 from bpe_spark.settings.text import TextOptions
 from bpe_spark.stages.reading import report_skipped
-from bpe_spark.stages.sources import Source, named_inputs, open_source, paths_in
+from bpe_spark.stages.sources import Source, memory_left, named_inputs, open_source, paths_in
 from bpe_spark.storage.files import absolute
 from bpe_spark.text.counting import sampled
-from bpe_spark.text.pattern import SUPERWORDS, resolve
+from bpe_spark.text.pattern import SUPERWORDS, split_patterns
 from bpe_spark.text.splitter import SplitSettings, Splitter
 
 _GIB = 1 << 30
@@ -49,10 +49,12 @@ def run(request: EstimateRequest) -> Estimate:
     model = model_for(text_options, request.train, storage)
     splits = [model.split]
     if request.train.superword_from:
-        pattern = resolve(request.train.superword_pattern or SUPERWORDS)
-        splits.append(replace(splits[0], patterns=(pattern,)))
+        patterns = split_patterns([request.superword_pattern or SUPERWORDS], request.digits)
+        splits.append(replace(splits[0], patterns=patterns))
     source = open_source("corpus", paths, request.read, storage, [absolute(output)])
     progress.say(f"sampling {source.description}")
+    for warning in source.warnings:
+        progress.warn(warning)
     sample = take_sample(source.files, request.read, storage)
     report_skipped(progress, sample.tally)
     if sample.heads_only:
@@ -61,7 +63,8 @@ def run(request: EstimateRequest) -> Estimate:
             "If later text differs, there will be more words."
         )
     tasks = _tasks(source, resources.partitions or cores * executors)
-    budget, text = Budget.of(resources.memory_bytes), sample.text_bytes * request.mixture.sample
+    budget = Budget.of(memory_left([source], resources.memory_bytes))
+    text = sample.text_bytes * request.mixture.sample
     growths = [_growth(sample, split, request.mixture) for split in splits]
     stages = [
         Needs.of(growth, text, tasks, budget.tables, budget.symbols, model.sizes[-1])

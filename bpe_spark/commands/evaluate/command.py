@@ -67,7 +67,9 @@ def run(request: EvaluateRequest) -> Evaluation:
         ours = [folder] if folder else []
         sources = [open_source(name, each, request.read, storage, ours) for name, each in given]
         loaded = {
-            name: each if isinstance(each, Tokenizer) else Tokenizer.load(each, storage=storage)
+            name: each
+            if isinstance(each, Tokenizer)
+            else Tokenizer.load(each, storage=storage, memory=request.resources.memory_bytes)
             for name, each in wanted.items()
         }
         identity = EvaluationIdentity(request, sources, loaded)
