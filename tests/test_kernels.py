@@ -177,6 +177,17 @@ def test_a_table_with_a_sieve_counts_exactly(monkeypatch, weighted):
     assert naive.as_counter([*pieces, *table.drain()]) == naive.as_counter([words])
 
 
+def test_a_growing_table_holds_each_key_once(monkeypatch):
+    monkeypatch.setattr("bpe_spark.kernels.table._LEAST_GROWING_SLOTS", 8)
+    words = {b"%d" % number * (1 + number % 9): 2 for number in range(10_000, 15_000)}
+    symbols, offsets, _ = Words.of(words)
+    table = Table(np.uint8, 1 << 20, grows=True)
+    first = len(table.slots)
+    assert not [p for _ in range(2) for p in table.count(symbols, offsets[:-1], offsets[1:])]
+    assert len(table) == len(words) > 100 * first
+    assert naive.as_counter(table.drain()) == {tuple(word): 2 for word in words}
+
+
 def test_pairs_are_counted_in_words_of_any_length_while_the_table_grows():
     rng = np.random.default_rng(0)
     lengths = np.concatenate([[0, 1, 3 * PART + 5, 0], rng.integers(0, 40, 20_000), [PART, 0]])

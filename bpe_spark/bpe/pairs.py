@@ -22,7 +22,7 @@ from bpe_spark.kernels.words import Words, counts_at
 PART = 1 << 16
 """Symbols handled at a time: few enough to stay in the CPU's cache between passes."""
 _DENSE_IDS = 1536
-_FIRST_TABLE_BYTES = 6 << 20
+_BESIDE_GROWTH = 0.8  # While a table grows, it holds its old slots too.
 _AHEAD = 48
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -42,9 +42,8 @@ class PairCounter:
         self._tolerance, self._seen = (slack - allowance) / max(most_pairs, 1), 0
         cells = min(3 * most_pairs // allowance, memory // 6) if allowance else 0
         self._allowances = np.full(1 << max(cells.bit_length() - 1, 1), allowance, np.uint8)
-        # A table that is no larger than it must be stays in the CPU's cache.
-        self._table = Table(self._dtype, min(memory, _FIRST_TABLE_BYTES), arena_share=0)
-        self._room = memory - self._allowances.nbytes
+        room = int((memory - self._allowances.nbytes) * _BESIDE_GROWTH)
+        self._table = Table(self._dtype, room, 0 if dense else most_pairs, 0, grows=True)
 
     def count(self, words: Words) -> Iterator[Words]:
         """Add the pairs of `words`, and yield the counts so far whenever the table is full."""
@@ -60,9 +59,7 @@ class PairCounter:
                 while len(starts):
                     added = self._table.add(part.symbols, starts, starts + np.uint32(2), counts)
                     starts, counts = starts[added:], counts[added:]
-                    if len(starts) and 3 * self._table.slots.nbytes < self._room:
-                        self._table = self._table.doubled()
-                    elif len(starts):
+                    if len(starts):
                         yield from self.drain()
 
     def drain(self) -> Iterator[Words]:

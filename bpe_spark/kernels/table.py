@@ -36,6 +36,9 @@ MAX_WORD_BYTES = 8 << 20
 NOTHING = np.empty(0, np.int64)
 
 _LOAD = 0.7
+_GROWING_LOAD = 0.5  # Probes get long above this, so a table that may grow does.
+_GROWTH = 4
+_LEAST_GROWING_SLOTS = 1 << 17
 _SLOT_BYTES = 24
 _MOST_SLOTS = 1 << 32  # A slot is chosen by half of a hash.
 _ARENA_SHARE = 0.45
@@ -62,7 +65,8 @@ _SHORT_KEYS = np.array(
 class Table:
     """Takes at most `memory` bytes, and less if there will be at most `most_keys` keys.
 
-    `arena_share` of the memory is for keys over 15 bytes.
+    `arena_share` of the memory is for keys over 15 bytes. A table that `grows` starts small, which
+    keeps it in the CPU's cache and spares the system clearing pages. Its keys then move.
     """
 
     def __init__(
@@ -71,16 +75,19 @@ class Table:
         memory: int,
         most_keys: int = 1 << 31,
         arena_share: float = _ARENA_SHARE,
+        grows: bool = False,
     ) -> None:
         self.dtype = np.dtype(dtype)
         affordable = int(memory * (1 - arena_share)) // _SLOT_BYTES
         slots = max(8, min(affordable, 2 * most_keys + 8, _MOST_SLOTS))
-        self.slots = np.zeros((slots, 3), np.uint64)
-        arena = max(memory - self.slots.nbytes, 1)
+        arena, self._most_slots = max(memory - slots * _SLOT_BYTES, 1), slots
+        while grows and slots >= _GROWTH * _LEAST_GROWING_SLOTS:
+            slots = -(-slots // _GROWTH)
         # The spare room takes any one key, and costs no memory until it is written to.
         self._arena = np.empty(arena + 4 * MAX_WORD_BYTES + 16, np.uint8)
         # Keys come out of one table in slot order; with a shared seed they would crowd the next.
-        self._state = np.array([0, 0, int(slots * _LOAD), arena, secrets.randbits(63)])
+        self._state = np.array([0, 0, 0, arena, secrets.randbits(63)])
+        self._clear_slots(slots)
         # The room that the load limit leaves must take all the sieve's keys.
         self._sieve = np.zeros(((slots >> _SIEVE_BITS >= 8) << _SIEVE_BITS, 2), np.uint64)
         self._sieved = 0
@@ -102,7 +109,12 @@ class Table:
         of each key's value in `slots.ravel()`. A new key's value is 0.
         """
         data, width = symbols.view(np.uint8), symbols.itemsize
-        return _add(self.slots, self._arena, self._state, data, width, starts, ends, counts, places)
+        done = 0
+        while True:
+            keys = starts[done:], ends[done:], counts[done:], places[done:]
+            done += _add(self.slots, self._arena, self._state, data, width, *keys)
+            if done == len(starts) or not self._make_room():
+                return done
 
     def count(
         self, symbols: Array, starts: Array, ends: Array, counts: Array = NOTHING
@@ -110,7 +122,7 @@ class Table:
         """Add keys whose `starts` rise, and yield the table's contents whenever it is full."""
         if self._sieved > _SIEVE_LIFE:
             self._empty_sieve()
-            if len(self) >= self._state[2]:
+            if not self._make_room():
                 yield from self.drain()
         if len(self._sieve):
             self._sieved += len(starts)
@@ -133,6 +145,17 @@ class Table:
             if len(counts):
                 yield Words(data.view(self.dtype), offsets // self.dtype.itemsize, counts)
         self._state[:2] = 0
+
+    def _clear_slots(self, slots: int) -> None:
+        self.slots = np.zeros((slots, 3), np.uint64)
+        self._state[2] = slots * (_LOAD if slots == self._most_slots else _GROWING_LOAD)
+
+    def _make_room(self) -> bool:
+        """Grow if the slots are full and may, and say whether there is room for another key."""
+        if len(self) >= self._state[2] and len(old := self.slots) < self._most_slots:
+            self._clear_slots(min(_GROWTH * len(old), self._most_slots))
+            _move(old, self.slots, self._state[4])
+        return bool((self._state[:2] < self._state[2:4]).all())
 
     def _empty_sieve(self) -> None:
         if self._sieved:
@@ -184,6 +207,17 @@ def _head(data: Pointer, available: int, at: int, size: int) -> tuple[np.uint64,
 
 
 @helper
+def _short_hash(low: np.uint64, high: np.uint64, seed: np.uint64) -> np.uint64:
+    return mix(low ^ seed, high ^ _ODD[0]) * _ODD[1]
+
+
+@helper
+def _home(digest: np.uint64, slots: int) -> int:
+    """Where in `slots.ravel()` the search for a key starts. It goes by the hash's upper half."""
+    return 3 * int64((digest >> np.uint64(32)) * np.uint64(slots) >> np.uint64(32))
+
+
+@helper
 def _key(
     data: Pointer, available: int, at: int, size: int, seed: np.uint64
 ) -> tuple[np.uint64, np.uint64, np.uint64]:
@@ -191,13 +225,13 @@ def _key(
     if size < 16:
         low, high = _head(data, available, at, size)
         high |= np.uint64(size + 1) << np.uint64(56)
-        return low, high, mix(low ^ seed, high ^ _ODD[0]) * _ODD[1]
+        return low, high, _short_hash(low, high, seed)
     digest = seed + np.uint64(size)
     for step in range(at, at + size - 16, 16):
         digest = mix(load64(data, step) ^ _ODD[1], load64(data, step + 8) ^ digest)
     last = at + size - 16
     digest = mix(load64(data, last) ^ _ODD[0], load64(data, last + 8) ^ digest) * _ODD[1]
-    return digest << np.uint64(32) | np.uint64(size), _LONG, digest
+    return digest & ~_LOW_HALF | np.uint64(size), _LONG, digest
 
 
 @helper
@@ -235,7 +269,7 @@ def _add(
     """See `Table.add`. `state` is: keys held, arena used, the limits of those two, the seed."""
     cell, long_keys, text = pointer(slots), pointer(arena), pointer(data)
     start_of, end_of, count_of = pointer(starts), pointer(ends), pointer(counts)
-    seed, capacity, cells = np.uint64(state[4]), np.uint64(len(slots)), slots.size
+    seed, cells = np.uint64(state[4]), slots.size
     keys, place_of = on_stack(_BATCH_WORDS), pointer(places)
     for first in range(0, len(starts), _BATCH):
         rows = min(_BATCH, len(starts) - first)
@@ -243,7 +277,7 @@ def _add(
             at = int64(start_of[first + row]) * width
             size = int64(end_of[first + row]) * width - at
             keys[3 * row], keys[3 * row + 1], digest = _key(text, len(data), at, size, seed)
-            home = 3 * int64((digest >> np.uint64(32)) * capacity >> np.uint64(32))
+            home = _home(digest, len(slots))
             keys[3 * row + 2] = home
             prefetch(cell, home)
             prefetch(cell, home + 2)
@@ -271,6 +305,21 @@ def _add(
             else:
                 cell[slot + 2] += np.uint64(count_of[first + row] if len(counts) else 1)
     return len(starts)
+
+
+@kernel
+def _move(old: Array, new: Array, seed: int) -> None:
+    """Move keys to empty slots. Homes keep their order, so it is one sweep over each array."""
+    source, cell = pointer(old), pointer(new)
+    for at in range(0, old.size, 3):
+        low, high = source[at], source[at + 1]
+        if high:
+            slot = _home(
+                low if high >= _LONG else _short_hash(low, high, np.uint64(seed)), len(new)
+            )
+            while cell[slot + 1]:
+                slot = slot + 3 if slot + 3 < new.size else 0
+            cell[slot], cell[slot + 1], cell[slot + 2] = low, high, source[at + 2]
 
 
 @kernel

@@ -23,7 +23,6 @@ _SAMPLE_SHARE, _LEAST_SAMPLE, _MOST_SAMPLE = 1 / 256, 1 << 20, 1 << 22
 _PART_SYMBOLS = 1 << 19  # Applying merges makes several copies, of ids that may be twice as wide.
 # How a task shares out its memory for tables. The rest is for what passes through them.
 _PAIRS_SHARE, _MERGER_SHARE, _FRAGMENTS_SHARE = 5 / 9, 1 / 3, 3 / 4
-_SYMBOLS_PER_FRAGMENT = 4  # At the least, and a distinct one is seldom under 4 times that.
 _HOPELESS = 3  # A task's fragments may repeat among its files, but hardly this many times.
 _KEPT_RANKINGS = 4  # Candidates for the best pairs gather until they would fill this many.
 
@@ -234,8 +233,8 @@ def _cut_and_count(
     """Count fragments. Gives up, and says so, once they are clearly too many for the driver."""
     room, languages = task.budget.symbols, by_language(shards)
     largest = max(map(total_size, languages.values()))
-    most = min(largest // _SYMBOLS_PER_FRAGMENT + 4000, room) // _SYMBOLS_PER_FRAGMENT
-    table = Table(view.dtype, int(task.budget.tables * _FRAGMENTS_SHARE), most, 0.4)
+    memory, most = int(task.budget.tables * _FRAGMENTS_SHARE), min(largest, room) // 2
+    table = Table(view.dtype, memory, most, grows=True)
     update, fragments = view.updater(0, largest), _Scratch(task, groups.size)
     for language, own in languages.items():
         group = groups.of_language[language] or 0

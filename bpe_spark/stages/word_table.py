@@ -199,7 +199,7 @@ def _count(
     share: Share,
 ) -> _Counted:
     splitter, distinct = splitters[share.source], DistinctCounter()
-    table = Table(np.uint8, task.budget.tables, (share.nbytes or 1 << 40) // 24 + 10_000)
+    table = Table(np.uint8, task.budget.tables, share.nbytes or 1 << 40, grows=True)
     digest, mass, added_tokens = 0, 0.0, 0
 
     def pieces() -> Iterator[Words]:
