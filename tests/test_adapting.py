@@ -7,6 +7,7 @@ from itertools import groupby, pairwise
 
 import naive
 import pytest
+import tokenizers
 from corpora import mixed_text
 from generations import ids_in_tokenizers_1
 from transformers import AutoTokenizer
@@ -128,6 +129,32 @@ def test_a_base_of_characters_is_extended_as_a_naive_trainer_would(tmp_path, rou
     assert [ours.decode(ids) for ids in ours.encode_batch(SECOND)] == SECOND
     assert_base_ids(base, ours, out)
     assert_bytes_per_token(base, ours, out, SECOND, 0.02)  # Some old tokens span our cuts.
+
+
+@pytest.mark.parametrize(
+    "mark", [{"end_of_word_suffix": "</w>"}, {"continuing_subword_prefix": "##"}]
+)
+def test_a_base_whose_tokens_have_marks_is_extended_as_a_naive_trainer_would(tmp_path, mark):
+    library = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token="<unk>", **mark))
+    library.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    trainer = tokenizers.trainers.BpeTrainer(vocab_size=400, special_tokens=["<unk>"], **mark)
+    texts = [text.replace("#", "") for text in FIRST]
+    library.train_from_iterator(texts, trainer)
+    base, out = saved(json.loads(library.to_str()), tmp_path / "base"), tmp_path / "out"
+    ours = bpe_spark.train(iter(texts), base=base, add_tokens=80, output=out, quiet=True)
+    words = Counter(
+        tuple(token.id for token in library.model.tokenize(word))
+        for text in texts
+        for word, _ in library.pre_tokenizer.pre_tokenize_str(text)
+    )
+    spellings = [library.id_to_token(id_).removeprefix("##") for id_ in range(400)]
+    pairs = naive.bpe(words, spellings, 80, min_frequency=2, taken=set(spellings))
+    assert [tuple(map(ours.vocab.get, merge)) for merge in ours.merges[-80:]] == pairs
+    base_ids = json.loads((out / "base_ids.json").read_text())
+    for old, new in zip(library.encode_batch(texts), encoded(ours, texts), strict=True):
+        assert [id_ for each in new.ids for id_ in base_ids[each]] == old.ids
+    with pytest.raises(BpeSparkError, match="cannot be pruned, because it is a BPE with a"):
+        bpe_spark.prune(iter(texts), tokenizer=base, vocab_size=300)
 
 
 def test_two_halves_of_char_bpe_equal_the_whole(train, tmp_path, rounds):

@@ -142,3 +142,9 @@ def test_a_hundred_thousand_reserved_tokens(train, corpus):
     ours = train(corpus, reserved_tokens=100_000, vocab_size=100_300)
     assert ours.merges == train(corpus, vocab_size=300).merges
     assert ours.vocab["<|reserved_special_token_99999|>"] == 99_999
+
+
+@pytest.mark.parametrize("pattern", ["gpt2", "o200k"])
+def test_the_run_says_if_its_pattern_cuts_words_at_marks(train, capsys, pattern):
+    train(iter(["किताबें मेज़ पर हैं\n"] * 5), pattern=pattern, vocab_size=260, quiet=False)
+    assert ("o200k keeps them whole" in capsys.readouterr().err) == (pattern == "gpt2")

@@ -1,7 +1,9 @@
 """Carrying on from a base tokenizer, and SuperBPE."""
 
 import json
+import shutil
 from collections import Counter
+from pathlib import Path
 
 import naive
 import pytest
@@ -72,6 +74,16 @@ def test_a_base_in_the_style_of_llama_3(train, corpus, tmp_path):
         "<|eot|>",
     ]
     assert not (tmp_path / "out/tokenizer.tiktoken").exists()
+
+
+def test_the_checkpoints_of_an_extension_by_0_1_0_are_resumed(train, tmp_path, capsys):
+    stored = Path(__file__).parent / "stored"
+    output = shutil.copytree(stored / "version-1-extension", tmp_path / "out")
+    texts = ["lowest newest slow slower slowest\n", "renew renewed widen widened\n"] * 3
+    options = {"base": stored / "version-1/tokenizer", "pad_token": "<pad>", "vocab_size": 275}
+    resumed = train(iter(texts), output=output, quiet=False, **options)
+    assert "resuming after round 1: 5 merges" in capsys.readouterr().err
+    assert resumed.spec == train(iter(texts), **options).spec
 
 
 def test_a_base_that_cannot_be_extended_is_refused(train, corpus):

@@ -18,6 +18,7 @@ from bpe_spark.settings.text import TextOptions
 from bpe_spark.settings.training import TrainOptions
 from bpe_spark.stages.bands import Start, learn_merges
 from bpe_spark.storage.records import Json, fingerprint
+from bpe_spark.text.marks import cuts_at_marks
 from bpe_spark.text.pattern import PRESETS, SUPERWORDS, split_patterns
 from bpe_spark.text.splitter import SplitSettings
 from bpe_spark.tokenizer.byte_level import ALPHABET, name_of, pre_tokenizer, spelling_of, untrained
@@ -36,7 +37,6 @@ class ByteBpe(Model):
         super().__init__(text, options, parent)
         _check_added_tokens(text.added_tokens)
         if parent:
-            parent.refuse_settings("continuing_subword_prefix", "end_of_word_suffix")
             self.inherit(parent)
             self.blank = with_tokens(self.blank, _NAMES)
         else:
@@ -81,6 +81,11 @@ class ByteBpe(Model):
             first = at_size(turn) | {"pre_tokenizer": pre_tokenizer(self._superwords)}
             at_size = self._stage(run, first, self._superwords, last, "superword ")
             specs += [at_size(size) for size in self.sizes if size > turn]
+        if not self.parent and _cuts_at_marks(run, self.split):
+            run.remarks.append(
+                "the pattern cuts words at combining marks, such as Hindi's vowel signs, which can "
+                "double the number of tokens. --pattern o200k keeps them whole."
+            )
         return specs
 
     def _stage(
@@ -139,6 +144,13 @@ def _check_added_tokens(tokens: Sequence[str]) -> None:
                 ", since a byte-level tokenizer has its accented letters stand for bytes. "
                 "Spell it without them, or use --model char-bpe."
             )
+
+
+def _cuts_at_marks(run: Run, split: SplitSettings) -> bool:
+    """It looks at the words of the start and of the end of the corpus, as reading all is slow."""
+    shards = run.words(split).shards
+    pieces = run.cluster.local_task().read(dict.fromkeys([shards[0], shards[-1]]))
+    return any(map(cuts_at_marks, pieces))
 
 
 def _spelling(name: str) -> bytes:

@@ -7,8 +7,6 @@ from bpe_spark.models.extending import carrying_on
 from bpe_spark.models.parent import Parent
 from bpe_spark.models.run import Run
 from bpe_spark.models.sentencepiece_style import SentencePieceStyle, total_counts
-from bpe_spark.settings.text import TextOptions
-from bpe_spark.settings.training import TrainOptions
 from bpe_spark.stages.bands import Start, learn_merges
 from bpe_spark.stages.word_table import WordTable
 from bpe_spark.storage.records import Json
@@ -20,11 +18,6 @@ from bpe_spark.tokenizer.vocabulary import size_of, with_merges, with_tokens
 
 
 class CharBpe(SentencePieceStyle):
-    def __init__(self, text: TextOptions, options: TrainOptions, parent: Parent | None) -> None:
-        if parent:
-            parent.refuse_settings("continuing_subword_prefix", "end_of_word_suffix")
-        super().__init__(text, options, parent)
-
     def empty_model(self) -> Json:
         return bpe_model([]) | {"unk_token": self.text.roles.get("unk")}
 
@@ -57,6 +50,7 @@ class CharBpe(SentencePieceStyle):
             # A byte that has a token gains nothing from another, and line ends keep their ids.
             and not (self.has_bytes and name.isascii())
             and count >= least
+            and not base.has_marks  # It would need a token for each place in a word.
         ]
         spec, room = with_tokens(self.blank, new), self.sizes[-1] - size_of(self.blank)
         segmenter = base.segmenter(run.segmenter_memory, spec)

@@ -27,7 +27,9 @@ def carrying_on(
     an old one's `spelling`, or holds one of the `stand_ins` for characters that `spec` lacks.
     """
     names, vocab = names_by_id(spec), spec["model"]["vocab"]
-    spellings = [spelling(name) or b"?" for name in names]  # No word has an id that has no name.
+    prefix = spec["model"].get("continuing_subword_prefix") or ""
+    # No word has an id that has no spelling.
+    spellings = [spelling(name.removeprefix(prefix)) or b"?" for name in names]
     vocabulary = Vocabulary.of(spellings, (each for each in spellings if len(each) > 1), max_length)
     # Whatever such a token joined would be too long.
     apart = [vocab[name] for name in stand_ins if name in vocab]

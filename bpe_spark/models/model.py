@@ -127,11 +127,12 @@ class Model(ABC):
             run.figures["bytes_per_token"] = {"before": old, "after": new}
             figures = series(f"{each:.2f}" for each in new)
             run.remarks.append(f"bytes per token on this corpus: {old:.2f} before, {figures} after")
+        extends = bool(self.options.base)
         return [
             self._finished(
                 spec,
                 parent.config,
-                Provenance(parent.folder, base_ids=parent.base_ids(spec, before)),
+                Provenance(parent.folder, base_ids=parent.base_ids(spec, before, extends)),
             )
             for spec in specs
         ]
@@ -165,6 +166,8 @@ def model_for(text: TextOptions, options: TrainOptions, storage: Storage) -> Mod
                 f"it is a {parent.model} tokenizer, which has no merges to carry on from. "
                 "Train a new one with --like"
             )
+        if options.like:
+            parent.refuse_marks()
     kind = parent.model if parent else text.model
     refuse_unusable_options(text, options, kind)
     model_type: type[Model] = import_module(f"{__package__}.{kind.replace('-', '_')}").MODEL

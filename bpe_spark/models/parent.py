@@ -63,10 +63,15 @@ class Parent:
         except (UnsupportedPipeline, UnsupportedModel) as reason:
             raise self.refusal(reason) from None
 
-    def refuse_settings(self, *settings: str) -> None:
-        for setting in settings:
-            if self.spec["model"].get(setting):
-                raise self.refusal(f"it sets {setting}")
+    @property
+    def has_marks(self) -> bool:
+        """Whether it is a BPE whose tokens mark where a word goes on or ends, as CLIP's do."""
+        marks = map(self.spec["model"].get, ("continuing_subword_prefix", "end_of_word_suffix"))
+        return self.model.endswith("bpe") and any(marks)
+
+    def refuse_marks(self) -> None:
+        if self.has_marks:
+            raise self.refusal("it is a BPE with a continuing_subword_prefix or end_of_word_suffix")
 
     @cached_property
     def fingerprint(self) -> str:
@@ -91,15 +96,20 @@ class Parent:
             return spelling_of(name) or name.encode()
         return (name.replace(SPACE_MARKER, " ") if self.split.space_marker else name).encode()
 
-    def base_ids(self, spec: Json, segmenter: Segmenter) -> list[list[int]]:
+    def base_ids(self, spec: Json, segmenter: Segmenter, extends: bool) -> list[list[int]]:
         """For each id of `spec`, this tokenizer's ids that spell that token, if there are any."""
-        ids = token_ids(spec)
-        new = [name for name in ids if name not in self.ids]
+        ids, model = token_ids(spec), self.spec["model"]
+        prefix = model.get("continuing_subword_prefix") or ""
+        merges = spec["model"]["merges"][len(model["merges"]) :] if extends else []
+        parts = {left + right.removeprefix(prefix): (left, right) for left, right in merges}
+        new = [name for name in ids if name not in self.ids and name not in parts]
         spelled = self._spelled(new, segmenter)
+        for name, pair in parts.items():
+            left, right = (spelled[each] if each in spelled else [self.ids[each]] for each in pair)
+            spelled[name] = left + right if left and right else []
         if self.model == "wordpiece":
             # A piece that continues a word is spelled by such pieces alone.
-            model = self.spec["model"]
-            prefix, unknown = model["continuing_subword_prefix"], model["unk_token"]
+            unknown = model["unk_token"]
             inner = {name: id_ for name, id_ in model["vocab"].items() if name.startswith(prefix)}
             bare = {name.removeprefix(prefix): id_ for name, id_ in inner.items() if name != prefix}
             within = with_model(self.spec, vocab=bare | inner | {unknown: self.ids[unknown]})
@@ -129,7 +139,5 @@ class Parent:
         }
 
     def _lacks_some(self, name: str) -> bool:
-        if self.spec["model"].get("end_of_word_suffix"):
-            return False
         spelling = name_of(self.spelling(name)) if self.byte_level else name
         return not all(map(self.ids.__contains__, spelling))

@@ -41,8 +41,7 @@ class Pruning(Model):
         super().__init__(text, options, parent)
         self.blank, self.split = parent.spec, parent.split
         self._is_bpe = parent.model.endswith("bpe")
-        if self._is_bpe:
-            parent.refuse_settings("continuing_subword_prefix", "end_of_word_suffix")
+        parent.refuse_marks()
         self._names = names_by_id(self.blank)
         if not self.split.splits_text and parent.model != "wordpiece":
             self.split = replace(self.split, patterns=(_harmless_split(parent, self._names),))

@@ -89,7 +89,9 @@ class Folder(NamedTuple):
                 f"{self.location} is not a tokenizer.json: {one_line(error)}."
             ) from None
         try:
-            config = resolved_config(spec, *map(self.parsed, (CONFIG, ROLES)), self.model_config)
+            config = resolved_config(
+                spec, self.parsed(CONFIG), self.parsed(ROLES), self.model_config
+            )
             return with_config_tokens(spec, config, self.parsed(ADDED)), config
         except msgspec.ValidationError as error:
             raise self._broken(f"{CONFIG}, {ROLES} or {ADDED}", error) from None

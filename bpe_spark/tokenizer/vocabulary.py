@@ -76,19 +76,20 @@ def with_merges(spec: Json, names: Sequence[str], pairs: Array, size: float = ma
     The pairs index `names`, and then the tokens that they make.
     """
     names, vocab, merges = list(names), dict(spec["model"]["vocab"]), merge_pairs(spec)
-    next_id = size_of(spec)
+    next_id, prefix = size_of(spec), spec["model"].get("continuing_subword_prefix") or ""
     for left, right in zip(*pairs.T.tolist(), strict=True):
         if next_id >= size:
             break
         merges.append([names[left], names[right]])
-        names.append(names[left] + names[right])
+        names.append(names[left] + names[right].removeprefix(prefix))
         next_id += vocab.setdefault(names[-1], next_id) == next_id
     return with_model(spec, vocab=vocab, merges=merges)
 
 
 def needed_ids(spec: Json) -> set[int]:
     """Those of the tokens that it names: added, unknown, for padding, or in its template."""
-    ids, model, needed = token_ids(spec), spec["model"], set()
+    ids, model = token_ids(spec), spec["model"]
+    needed: set[int] = set()
     names = [*(each["content"] for each in spec["added_tokens"]), model.get("unk_token")]
     _with_other_ids(spec, needed.add)
     return needed | {ids[name] for name in names if name in ids}

@@ -53,7 +53,7 @@ class _TrainCall(Protocol[_Keywords]):
     """For type checkers: the result is a dict only for a list of sizes."""
 
     @overload
-    def __call__(
+    def __call__(  # type: ignore[overload-overlap]
         self, inputs: Any = None, *, vocab_size: Sequence[int], **options: Any
     ) -> dict[int, Tokenizer]: ...
     @overload
