@@ -6,7 +6,7 @@ from bpe_spark.errors import BpeSparkError
 
 # Measured peaks of a process that loads a file and builds its tables, up to 2,000,000 tokens.
 _BEFORE_LOADING = 200 << 20
-_FOR_EACH_STRING = 260
+_FOR_EACH_STRING = 300
 _FOR_EACH_PIECE = 700  # In a Unigram model, each string has a list, a score and its trie nodes.
 _STEP = 64 << 20
 
