@@ -11,9 +11,9 @@ the result, so it makes no difference that m was applied early.
 import numpy as np
 
 from bpe_spark.bpe.ranks import priorities
-from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, pointer
+from bpe_spark.kernels.jit import Array, int64, kernel, pointer
 from bpe_spark.kernels.perfect import PerfectTable, find_pair, opened
-from bpe_spark.kernels.points import NO_ID, Points, room_for, utf8_byte
+from bpe_spark.kernels.points import NO_ID, Points, decoded, room_for, utf8_byte
 
 _PLANE = 0x10000  # Characters of four bytes are too rare to be worth a table.
 _LOW_HALF = 0xFFFFFFFF
@@ -24,8 +24,8 @@ def head_table(
 ) -> Array:
     """For each code point: the token that it starts as << 2 | the bytes that this covers.
 
-    It is 0 where the character starts as bytes. `tokens` are spelled in bytes, and `pairs` has
-    their rows for each of `merges`.
+    Its other bytes start as themselves. It is 0 where one of the bytes has no id. `tokens` are
+    spelled in bytes, and `pairs` has their rows for each of `merges`.
     """
     (lefts, rights, _), priority = merges.T, priorities(merges)
     as_left, as_right = np.zeros((2, merges.max(initial=0) + 1), np.int64)
@@ -69,7 +69,10 @@ def _prove(
     ranks = opened(pilots, slots)
     for point in range(0x80, len(heads)):
         size = 2 + (point >= 0x800)
-        head = int64(byte_ids[utf8_byte(point, 0, size)])
+        head, last = int64(byte_ids[utf8_byte(point, 0, size)]), utf8_byte(point, size - 1, size)
+        if max(head, byte_ids[utf8_byte(point, 1, size)], byte_ids[last]) == NO_ID:
+            continue
+        heads[point] = head << 2 | 1
         for index in range(1, size):
             byte = utf8_byte(point, index, size)
             merge = find_pair(ranks, head, byte_ids[byte])
@@ -77,19 +80,10 @@ def _prove(
                 break
             made, rival = merge & _LOW_HALF, before_character[byte]
             if index + 1 < size:
-                following = utf8_byte(point, index + 1, size)
-                rival = before_byte[byte, following]
-                if byte_ids[following] == NO_ID:
-                    break
+                rival = before_byte[byte, last]
             if max(rival, as_right[head], as_left[made], as_right[made]) >= merge >> 32:
                 break
             head, heads[point] = made, made << 2 | index + 1
-
-
-@helper
-def _write(write: Pointer, to: int, id_: int) -> int:
-    write[to] = id_
-    return to + (id_ != NO_ID)
 
 
 @kernel
@@ -110,16 +104,15 @@ def _spell(
         while at < end:
             lead = int64(read[at])
             size = 2 + (lead >= 0xE0)
-            if not 0xC0 <= lead < 0xF0 or at + size > end:
-                at, to = at + 1, _write(write, to, id_of[lead])
-                continue
-            second, last = int64(read[at + 1]), int64(read[at + size - 1])
-            point = (lead & 0x1F) << 6 | second & 0x3F
-            head = int64(head_of[point << 6 | last & 0x3F if size == 3 else point])
-            # How much the head covers cannot be predicted, so each id is written and then kept.
-            covered = head & 3
-            to = _write(write, to, head >> 2 | int64(id_of[lead]) & -int64(head == 0))
-            to = _write(write, to, id_of[second] | NO_ID * (covered >= 2))
-            to = _write(write, to, id_of[last] | NO_ID * ((covered == 3) | (size == 2)))
-            at += size
+            if 0xC0 <= lead < 0xF0 and at + size <= end:
+                head = int64(head_of[decoded(read, at)[0]])
+                if head:
+                    # What it covers cannot be predicted, so the last two bytes' ids go in any case.
+                    at, after = at + size, to + 1 + size - (head & 3)
+                    write[max(after - 2, to)] = id_of[read[at - 2]]
+                    write[after - 1] = id_of[read[at - 1]]
+                    write[to], to = head >> 2, after
+                    continue
+            write[to] = id_of[lead]
+            at, to = at + 1, to + (id_of[lead] != NO_ID)
         offsets[word + 1] = to

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_spark.bpe.pairs import PART, PairSet, pair_key, spread
+from bpe_spark.bpe.pairs import PART, PairSet, spread
 from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, pointer
-from bpe_spark.kernels.points import END, NO_ID, Alphabet, Points, decoded
+from bpe_spark.kernels.points import END, NO_ID, Alphabet, Points, decoded, utf8_byte
 
 # The codes of fragments lie beyond Unicode: a first byte, two first bytes, or a last byte.
 _ONE_BYTE, _TWO_BYTES = 0x200000, 0x300000
@@ -116,22 +116,19 @@ def _find_fragments(byte_ids: Array, heads: Array, fragments: Array) -> None:
     """A character with a byte that is dropped stays sticky, since its neighbours' bytes meet."""
     for point in range(len(heads)):
         covered, size = heads[point] & 3, 1 + (point >= 0x80) + (point >= 0x800)
-        lead = point if size == 1 else 0xC0 | point >> 6 if size == 2 else 0xE0 | point >> 12
-        middle = 0x80 | point >> 6 & 0x3F if size == 3 else lead
-        last = 0x80 | point & 0x3F if size > 1 else lead
-        if max(byte_ids[lead], byte_ids[middle], byte_ids[last]) == NO_ID:
-            continue
-        if size == 1 or covered == size:
+        if covered == size or (size == 1 and byte_ids[point] != NO_ID):
             fragments[point, 0] = fragments[point, 1] = point
-        else:
-            fragments[point, 0] = _TWO_BYTES + (point >> 6) if covered else _ONE_BYTE + lead
-            fragments[point, 1] = _ONE_BYTE + last
+        elif covered:
+            lead = _ONE_BYTE + utf8_byte(point, 0, size)
+            fragments[point, 0] = _TWO_BYTES + (point >> 6) if covered == 2 else lead
+            fragments[point, 1] = _ONE_BYTE + utf8_byte(point, size - 1, size)
 
 
 @helper
 def _joins(bits: Pointer, shift: int, left: int, right: int) -> int:
-    place = spread(pair_key(left, right), shift)
-    return int64(bits[place >> 3]) >> (place & 7) & 1
+    """Its lowest bit says whether the pair is in the set."""
+    place = spread((np.uint64(left) << np.uint64(32)) + np.uint64(right), shift)
+    return int64(bits[place >> 3]) >> (place & 7)
 
 
 @kernel
@@ -164,7 +161,9 @@ def _cut(
             if point | before < 0x80:
                 at, found, before = at + 1, found + ascii_cut[before << 7 | point], point
                 continue
-            if point < 0x80:
+            if point >> 4 == 0b1110 and at + 3 <= end:  # The commonest case in long words.
+                point, at = decoded(read, at)
+            elif point < 0x80:
                 at += 1
             elif point < 0xC0 or at + 2 + (point >= 0xE0) + (point >= 0xF0) > end:
                 point, at = _ONE_BYTE, at + 1  # A byte-level word may hold part of a character.
@@ -174,8 +173,8 @@ def _cut(
             if highest >= 0:
                 left, right = side[2 * min(before, highest) + 1], side[2 * min(point, highest)]
                 joined |= _joins(bit, shift, before, right) | _joins(bit, shift, left, point)
-                joined |= _joins(bit, shift, left, right) | (max(left, right) == _STICKY)
-            found, before = found + ((joined == 0) | (before == END)), point
+                joined |= _joins(bit, shift, left, right) | int64(left | right) >> 31
+            found, before = found + ((~joined | before >> 31) & 1), point
         if at == end:
             word, before = word + 1, END
     write[found] = at

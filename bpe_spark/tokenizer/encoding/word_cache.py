@@ -22,7 +22,7 @@ from bpe_spark.kernels.jit import (
     int64,
     kernel,
     load64,
-    mix,
+    lowest_bit,
     pointer,
     prefetch,
     store64,
@@ -34,14 +34,13 @@ from bpe_spark.tokenizer.encoding.tables import Tables
 NO_TOKEN = -1
 _LINE = 64  # Bytes 0 to 30 are the word, 31 its length, 32 to 62 its ids, and 63 their length.
 _HALF = 32
-_AHEAD = 24  # Words between asking for a line and reading it.
+_AHEAD = 48  # Words between asking for a line and reading it.
 _BLOCK = 1 << 16  # The most words in one call of a kernel, and about the most bytes.
 _PENDING = 1 << 18  # Bytes of text looked up before their misses are encoded.
 _MOST_PENDING_WORDS = _PENDING + _BLOCK
 # Beyond these sizes, the waits for memory cost more than the further hits save.
 _MOST_LINE_BYTES, _MOST_MEMO_BYTES = 8 << 20, 64 << 20
-_ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
-_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
+_ODD, _EVEN = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD92)
 _LOW_HALF = 0xFFFFFFFF
 
 
@@ -50,11 +49,11 @@ class WordCache:
 
     def __init__(self, tables: Tables, dtype: npt.DTypeLike, memory: int) -> None:
         self._tables, self._dtype = tables, np.dtype(dtype)
-        lines = max(min(memory // 4, _MOST_LINE_BYTES) // _LINE, 1)
+        lines = 1 << (min(memory // 4, _MOST_LINE_BYTES) // _LINE // 2).bit_length()
         unaligned = np.zeros((lines + 1) * _LINE, np.uint8)
         self._lines = unaligned[-unaligned.ctypes.data % _LINE :][: lines * _LINE]
         self._memo = Memo(tables.segment, np.uint8, dtype, min(memory * 3 // 4, _MOST_MEMO_BYTES))
-        self._homes = np.zeros(_BLOCK + _AHEAD, np.uint32)
+        self._homes = np.zeros(_BLOCK, np.uint32)
         self._hits = np.empty(0, np.uint8)
         self._misses = np.empty((4, _MOST_PENDING_WORDS + 1), np.uint32)
 
@@ -120,15 +119,13 @@ def _check_lengths(text: Array, starts: Array, ends: Array) -> None:
 
 
 @helper
-def _find_homes(text: Pointer, start_of: Pointer, words: int, lines: int, homes: Pointer) -> None:
-    """Choose each word's line by its length and its first and last eight bytes."""
-    masks = pointer(_MASKS)
-    for word in range(words):
-        start, end = int64(start_of[word]), int64(start_of[word + 1])
-        mask = masks[min(end - start, 8)]
-        head, tail = load64(text, start) & mask, load64(text, max(start, end - 8)) & mask
-        digest = mix(head ^ _ODD[0], tail + np.uint64(end - start) ^ _ODD[1])
-        homes[word] = np.uint64(np.uint32(digest)) * np.uint64(lines) >> np.uint64(32)
+def _home(text: Pointer, start_of: Pointer, word: int, shift: int) -> int:
+    """Choose a word's line by its length and its first and last eight bytes."""
+    start, end = int64(start_of[word]), int64(start_of[word + 1])
+    both = load64(text, start) + load64(text, max(start, end - 8)) * _EVEN
+    # A sum or a product carries only upwards, so this drops all trace of the bytes past the end.
+    own = both << np.uint64(64 - 8 * min(end - start, 8))
+    return int64((own + np.uint64(end - start)) * _ODD >> np.uint64(shift)) & -_LINE
 
 
 @helper
@@ -158,8 +155,8 @@ def _look_up(
 ) -> None:
     """Append the ids of each word that hits, as bytes, to `hits`, and list the others in `misses`.
 
-    Its rows are a word's start, its end, its line, and where in `hits` it belongs. `places` gets
-    the size of both at each mark. `used` is their sizes, and the number of marks that are passed.
+    Its rows are a word's start, its end, its line's offset, and where in `hits` it belongs.
+    `places` gets the size of both at each mark. `used` is their sizes, and the marks passed.
     """
     read, start_of, home_of, cache = pointer(text), pointer(offsets), pointer(homes), pointer(lines)
     write, miss, row = pointer(hits), pointer(misses), misses.shape[1]
@@ -168,7 +165,9 @@ def _look_up(
     words = readable = len(offsets) - 1
     while readable and start_of[readable - 1] + _HALF > len(text):  # These last few always miss.
         readable -= 1
-    _find_homes(read, start_of, readable, len(lines) // _LINE, home_of)
+    shift = 64 - lowest_bit(np.uint64(len(lines)))
+    for first in range(min(_AHEAD, readable)):
+        home_of[first] = _home(read, start_of, first, shift)
     while True:
         start = int64(start_of[word])
         while mark < len(marks) and mark_of[mark] <= start:
@@ -179,8 +178,10 @@ def _look_up(
             break
         stop = min(start_of[words], mark_of[mark])
         while start < stop:
-            prefetch(cache, int64(home_of[word + _AHEAD]) * _LINE)
-            end, line = int64(start_of[word + 1]), int64(home_of[word]) * _LINE
+            if word + _AHEAD < readable:
+                home_of[word + _AHEAD] = later = _home(read, start_of, word + _AHEAD, shift)
+                prefetch(cache, later)
+            end, line = int64(start_of[word + 1]), int64(home_of[word])
             if word < readable and _holds(cache, line, read, start, end - start):
                 copy_stride(cache, line + _HALF, write, to, _HALF)
                 to += cache[line + _LINE - 1]
@@ -201,9 +202,9 @@ def _remember(
     start_of, end_of, home_of = pointer(misses[0]), pointer(misses[1]), pointer(misses[2])
     for row in range(len(spans)):
         ahead = min(row + _AHEAD, len(spans) - 1)
-        prefetch(cache, int64(home_of[ahead]) * _LINE)
+        prefetch(cache, int64(home_of[ahead]))
         prefetch(ids, (span[ahead] >> 32) * width)
-        start, line = int64(start_of[row]), int64(home_of[row]) * _LINE
+        start, line = int64(start_of[row]), int64(home_of[row])
         size, length = end_of[row] - start, (span[row] & _LOW_HALF) * width
         if max(size, length) < _HALF and start + _HALF <= len(text):
             copy_stride(read, start, cache, line, _HALF)
