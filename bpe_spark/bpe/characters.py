@@ -11,7 +11,7 @@ the result, so it makes no difference that m was applied early.
 import numpy as np
 
 from bpe_spark.bpe.ranks import priorities
-from bpe_spark.kernels.jit import Array, int64, kernel, pointer
+from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, pointer
 from bpe_spark.kernels.perfect import PerfectTable, find_pair, opened
 from bpe_spark.kernels.points import NO_ID, Points, decoded, room_for, utf8_byte
 
@@ -86,6 +86,31 @@ def _prove(
             head, heads[point] = made, made << 2 | index + 1
 
 
+@helper
+def spell_bytes(
+    read: Pointer, at: int, end: int, id_of: Pointer, head_of: Pointer, write: Pointer, to: int
+) -> int:
+    """Write one word's starting ids from `to` on. Returns their end, where it may write too.
+
+    A word may begin or end inside a character. Such a part starts as bytes.
+    """
+    while at < end:
+        lead = int64(read[at])
+        size = 2 + (lead >= 0xE0)
+        if 0xC0 <= lead < 0xF0 and at + size <= end:
+            head = int64(head_of[decoded(read, at)[0]])
+            if head:
+                # What it covers cannot be predicted, so the last two bytes' ids go in any case.
+                at, after = at + size, to + 1 + size - (head & 3)
+                write[max(after - 2, to)] = id_of[read[at - 2]]
+                write[after - 1] = id_of[read[at - 1]]
+                write[to], to = head >> 2, after
+                continue
+        write[to] = id_of[lead]
+        at, to = at + 1, to + (id_of[lead] != NO_ID)
+    return to
+
+
 @kernel
 def _spell(
     text: Array,
@@ -96,23 +121,8 @@ def _spell(
     out: Array,
     offsets: Array,
 ) -> None:
-    """A word may begin or end inside a character. Such a part starts as bytes."""
     read, id_of, head_of, write = pointer(text), pointer(byte_ids), pointer(heads), pointer(out)
     to = 0
     for word in range(len(starts)):
-        at, end = int64(starts[word]), int64(ends[word])
-        while at < end:
-            lead = int64(read[at])
-            size = 2 + (lead >= 0xE0)
-            if 0xC0 <= lead < 0xF0 and at + size <= end:
-                head = int64(head_of[decoded(read, at)[0]])
-                if head:
-                    # What it covers cannot be predicted, so the last two bytes' ids go in any case.
-                    at, after = at + size, to + 1 + size - (head & 3)
-                    write[max(after - 2, to)] = id_of[read[at - 2]]
-                    write[after - 1] = id_of[read[at - 1]]
-                    write[to], to = head >> 2, after
-                    continue
-            write[to] = id_of[lead]
-            at, to = at + 1, to + (id_of[lead] != NO_ID)
-        offsets[word + 1] = to
+        start, end = int64(starts[word]), int64(ends[word])
+        offsets[word + 1] = to = spell_bytes(read, start, end, id_of, head_of, write, to)

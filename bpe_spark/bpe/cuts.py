@@ -131,6 +131,17 @@ def _joins(bits: Pointer, shift: int, left: int, right: int) -> int:
     return int64(bits[place >> 3]) >> (place & 7)
 
 
+@helper
+def may_join(bit: Pointer, shift: int, side: Pointer, highest: int, before: int, point: int) -> int:
+    """0 if two code points can be cut apart. `side` is `Cuts.fragments`, up to row `highest`."""
+    joined = _joins(bit, shift, before, point)
+    if highest >= 0:
+        left, right = side[2 * min(before, highest) + 1], side[2 * min(point, highest)]
+        joined |= _joins(bit, shift, before, right) | _joins(bit, shift, left, point)
+        joined |= _joins(bit, shift, left, right) | int64(left | right) >> 31  # If `_STICKY`.
+    return joined & 1
+
+
 @kernel
 def _cut(
     text: Array,
@@ -169,12 +180,8 @@ def _cut(
                 point, at = _ONE_BYTE, at + 1  # A byte-level word may hold part of a character.
             else:
                 point, at = decoded(read, at)
-            joined = _joins(bit, shift, before, point)
-            if highest >= 0:
-                left, right = side[2 * min(before, highest) + 1], side[2 * min(point, highest)]
-                joined |= _joins(bit, shift, before, right) | _joins(bit, shift, left, point)
-                joined |= _joins(bit, shift, left, right) | int64(left | right) >> 31
-            found, before = found + ((~joined | before >> 31) & 1), point
+            joined = may_join(bit, shift, side, highest, before, point)
+            found, before = found + ((joined ^ 1) | before >> 31), point  # `END` has that bit.
         if at == end:
             word, before = word + 1, END
     write[found] = at

@@ -8,7 +8,7 @@ import numpy as np
 from bpe_spark.bpe.characters import head_table, starting_ids
 from bpe_spark.bpe.cuts import Cuts
 from bpe_spark.bpe.ranks import merged, rank_table
-from bpe_spark.kernels.jit import Array, int64, kernel, pointer
+from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, pointer
 from bpe_spark.kernels.perfect import PerfectTable
 from bpe_spark.kernels.points import NO_ID, Alphabet, Points, write_bytes
 from bpe_spark.kernels.trie import NO_MATCH, Trie
@@ -18,6 +18,8 @@ WITHIN, LAST = 1, 2
 """Added up, they give the row of `BpeTables.symbols` for a character's place in its word."""
 CUT_OVER = 12
 """Bytes in the average word. Shorter words repeat often enough as they are."""
+Spelling = tuple[Pointer, int, int, Pointer, int, bool]
+"""`BpeTables.symbols` with its rows and columns, and then the fields of `Unknown`."""
 
 
 class Unknown(NamedTuple):
@@ -128,6 +130,33 @@ class BpeTables(NamedTuple):
         return ids, offsets
 
 
+@helper
+def spell_points(
+    read: Pointer, start: int, end: int, spelling: Spelling, write: Pointer, to: int
+) -> int:
+    """Write one word's starting ids from `to` on. Returns their end, where it may write too.
+
+    As in `tokenizers`, an unknown token waits for the next known character, or the word's end. So
+    the bytes of characters in between come before it.
+    """
+    symbol, rows, columns, byte_ids, unknown, fused = spelling
+    waiting = False
+    for at in range(start, end):
+        point, row = int64(read[at]), WITHIN * (at > start) + LAST * (at + 1 == end) & rows - 1
+        id_ = symbol[row * columns + min(point, columns - 1)]
+        if id_ != NO_ID:
+            write[to], write[to + waiting] = unknown, id_
+            to, waiting = to + waiting + 1, False
+            continue
+        size = write_bytes(point, byte_ids, write, to)
+        to += size
+        if not size and unknown != NO_ID:
+            write[to] = unknown
+            to, waiting = to + (waiting and not fused), True
+    write[to] = unknown
+    return to + waiting
+
+
 @kernel
 def _spell(
     points: Array,
@@ -140,26 +169,10 @@ def _spell(
     out: Array,
     offsets: Array,
 ) -> None:
-    """Write the ids that merging starts from.
-
-    As in `tokenizers`, an unknown token waits for the next known character, or the word's end. So
-    the bytes of characters in between come before it.
-    """
-    read, symbol, write, to = pointer(points), pointer(symbols), pointer(out), 0
+    """Write the ids that merging starts from."""
+    read, write, to = pointer(points), pointer(out), 0
     rows, columns = symbols.shape
+    spelling = pointer(symbols), rows, columns, pointer(byte_ids), unknown, fused
     for word in range(len(starts)):
-        start, end, waiting = int64(starts[word]), int64(ends[word]), False
-        for at in range(start, end):
-            point, row = int64(read[at]), WITHIN * (at > start) + LAST * (at + 1 == end) & rows - 1
-            id_ = symbol[row * columns + min(point, columns - 1)]
-            if id_ != NO_ID:
-                write[to], write[to + waiting] = unknown, id_
-                to, waiting = to + waiting + 1, False
-                continue
-            size = write_bytes(point, pointer(byte_ids), write, to)
-            to += size
-            if not size and unknown != NO_ID:
-                write[to] = unknown
-                to, waiting = to + (waiting and not fused), True
-        write[to] = unknown
-        offsets[word + 1] = to = to + waiting
+        start, end = int64(starts[word]), int64(ends[word])
+        offsets[word + 1] = to = spell_points(read, start, end, spelling, write, to)

@@ -86,6 +86,14 @@ def decoded(text: Pointer, at: int) -> tuple[int, int]:
 
 
 @helper
+def next_point(text: Pointer, at: int, single: Pointer, singles: int) -> tuple[int, int]:
+    """The code point at `at`, and where it ends. `single` points to an `Alphabet`'s `singles`."""
+    if text[at] < singles:
+        return int64(single[text[at]]), at + 1
+    return decoded(text, at)
+
+
+@helper
 def utf8_byte(point: int, index: int, size: int) -> int:
     """One of the `size` bytes of a code point."""
     bits = point >> 6 * (size - 1 - index)
@@ -113,10 +121,7 @@ def _read(
     for word in range(len(starts)):
         at, end, firsts[word] = int64(starts[word]), int64(ends[word]), to
         while at < end:
-            if read[at] < len(singles):
-                write[to], at = single[read[at]], at + 1
-            else:
-                write[to], at = decoded(read, at)
+            write[to], at = next_point(read, at, single, len(singles))
             to += 1
         lasts[word], write[to] = to, END
         to += 1

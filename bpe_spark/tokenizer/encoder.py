@@ -1,6 +1,6 @@
 """Turn documents into ids: on our kernels where they are exact, or else through `tokenizers`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.garbage import collector_paused
 from bpe_spark.kernels.jit import Array, kernel
 from bpe_spark.storage.records import Json
+from bpe_spark.text.specials import Segments
 from bpe_spark.text.splitter import SplitSettings, Splitter
 from bpe_spark.tokenizer.encoding.line_cache import LONGEST_LINE, LineCache
 from bpe_spark.tokenizer.encoding.segmenter import Segmenter, id_dtype
@@ -44,11 +45,11 @@ class Encoder:
         split_special_tokens: bool = False,
     ) -> None:
         self.threads = threads
-        self._engine: _Kernels | LibraryEncoder
+        self._engine: Kernels | LibraryEncoder
         try:
             check_model(spec)
             vocab = token_ids(spec)
-            self._engine = _Kernels(spec, vocab, memory, split_special_tokens)
+            self._engine = Kernels(spec, vocab, memory, split_special_tokens)
             self.engine = "bpe-spark's kernels"
         except (UnsupportedPipeline, UnsupportedModel) as reason:
             self._engine = LibraryEncoder(spec, split_special_tokens)
@@ -86,18 +87,28 @@ class Encoder:
             return np.empty(0, self.dtype), np.zeros(1, np.uint32)
         if documents.null_count:
             documents = documents.fill_null("")
-        bos, eos = (NO_TOKEN if id_ is None else id_ for id_ in (self.bos_id, self.eos_id))
-        if isinstance(self._engine, _Kernels):
+        bos, eos = self._bos_and_eos
+        if isinstance(self._engine, Kernels):
             return self._engine.encode(documents, bos, eos)
         if self.threads:
             limit_threads(self.threads)
         ids, offsets = self._engine.encode(documents)[:2]
         return _surrounded(ids.astype(self.dtype), offsets, bos, eos)
 
+    def encode_batches(
+        self, batches: Iterable[pa.RecordBatch]
+    ) -> Iterator[tuple[pa.RecordBatch, Array, Array]]:
+        """Each batch, and `encode` of its first column. A GPU takes many batches at a time."""
+        return ((batch, *self.encode(batch.column(0))) for batch in batches)
+
+    @property
+    def _bos_and_eos(self) -> list[int]:
+        return [NO_TOKEN if id_ is None else id_ for id_ in (self.bos_id, self.eos_id)]
+
     def encode_text(self, text: bytes) -> list[int]:
         """The ids of one document of valid UTF-8, with the least delay."""
         plain = self.bos_id is None and self.eos_id is None
-        if plain and len(text) <= LONGEST_LINE and isinstance(self._engine, _Kernels):
+        if plain and len(text) <= LONGEST_LINE and isinstance(self._engine, Kernels):
             return self._engine.lines.encode(*self._engine.splitter.line(text))
         return self.encode(joined([text]))[0].tolist()
 
@@ -111,7 +122,7 @@ def _id_of(role: str, token: str | None, vocab: Mapping[str, int], spec: Json) -
     raise BpeSparkError(f"--{role} {token!r} is not in the tokenizer's vocabulary. {way_out}.")
 
 
-class _Kernels:
+class Kernels:
     """Training's splitter, and the model's own kernels behind a cache of words."""
 
     def __init__(
@@ -120,22 +131,26 @@ class _Kernels:
         split = read_pipeline(spec, split_special_tokens).split
         self.splitter = Splitter(split)
         self._added_ids = np.array([vocab[token] for token in split.special_tokens], np.int64)
-        self._segmenter = Segmenter(spec, split, memory, self._added_ids.max(initial=0) + 1)
+        self.segmenter = Segmenter(spec, split, memory, self._added_ids.max(initial=0) + 1)
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is a thread's own."""
-        own = {"_segmenter": copy(self._segmenter), "splitter": copy(self.splitter)}
+        own = {"segmenter": copy(self.segmenter), "splitter": copy(self.splitter)}
         return own | {"_added_ids": self._added_ids}
 
     @cached_property
     def lines(self) -> LineCache:
-        return LineCache(self._segmenter.tables, self._added_ids.tolist())
+        return LineCache(self.segmenter.tables, self._added_ids.tolist())
+
+    def segments(self, documents: pa.StringArray, bos: int, eos: int) -> tuple[Segments, Array]:
+        """The text that is left for the model, and the ids to insert: see `WordCache.encode`."""
+        segments = self.splitter.segments(documents)
+        return segments, _inserts(segments.followers, self._added_ids, bos, eos)
 
     def encode(self, documents: pa.StringArray, bos: int, eos: int) -> tuple[Array, Array]:
-        segments = self.splitter.segments(documents)
-        inserts = _inserts(segments.followers, self._added_ids, bos, eos)
+        segments, inserts = self.segments(documents, bos, eos)
         words = self.splitter.words(segments, longest=None)
-        ids, offsets = self._segmenter.cache.encode(segments.data, words, segments.offsets, inserts)
+        ids, offsets = self.segmenter.cache.encode(segments.data, words, segments.offsets, inserts)
         if len(offsets) > len(documents) + 1:
             offsets = offsets[np.append(True, segments.followers < 0)]
         return ids, offsets
