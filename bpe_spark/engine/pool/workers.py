@@ -23,11 +23,19 @@ _ENDING_SECONDS = 0.02
 
 def can_fork() -> bool:
     """A fork is safe only where no other thread, even a library's, might hold a lock."""
-    if sys.platform != "linux" or threading.active_count() > 1:
+    if sys.platform != "linux" or threading.active_count() > 1 or _has_cuda():
         return False
     if not _is_alone():
         time.sleep(_ENDING_SECONDS)  # The system still lists a thread just after it is joined.
     return _is_alone()
+
+
+def _has_cuda() -> bool:
+    """CUDA does not work in the child of a process that has asked it anything."""
+    try:
+        return b"/libcuda.so" in Path("/proc/self/maps").read_bytes()
+    except OSError:
+        return True  # There is no telling.
 
 
 def _is_alone() -> bool:
