@@ -7,14 +7,14 @@ from collections import Counter
 import numpy as np
 import pytest
 import tokenizers
-from bpe_spark.pipeline.models import unigram
 from corpora import mixed_text
 from generations import ids_in_tokenizers_1
 
 import bpe_spark
-from bpe_spark.commands.count import count
+from bpe_spark import count
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.words import Words
+from bpe_spark.models import unigram
 from bpe_spark.storage.checkpoints import Checkpoints
 from bpe_spark.unigram.lattice import segmented
 from bpe_spark.unigram.trie import Trie
@@ -90,8 +90,9 @@ def test_held_out_text_is_as_short_as_under_the_trainer_of_tokenizers(trained, c
 
 
 def test_files_are_the_same_for_any_order_partitioning_and_memory(
-    trained, train, small_budget, tmp_path
+    trained, train, small_budget, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr("bpe_spark.stages.expecting._PIECES_IN_BUCKET", 500)
     lines = mixed_text(2500)
     random.Random(0).shuffle(lines)
     (tmp_path / "shuffled.txt").write_bytes("".join(lines).encode())

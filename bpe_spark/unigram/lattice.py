@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe_spark.kernels.jit import Array, helper, int64, kernel, pointer, prefetch
+from bpe_spark.kernels.perfect import below, slot_of
 from bpe_spark.kernels.words import Words, offsets_of
-from bpe_spark.unigram.trie import ROOT, Trie, below, child, slot_of
+from bpe_spark.unigram.trie import ROOT, Trie, child
 
 MAX_WORD = 4095
 """The most symbols that a block holds."""
