@@ -11,11 +11,11 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 import regex
-from bpe_spark.estimation import sample
 from corpora import mixed_text
 
 import bpe_spark
-from bpe_spark.cli import commands, main, options
+from bpe_spark.cli import main, options, program
+from bpe_spark.commands.estimate import sample
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.pattern import PRESETS
 
@@ -117,7 +117,7 @@ def test_it_agrees_with_a_real_run_of_several_rounds(train, small_budget, tmp_pa
     path.write_text("".join(growing_text(20_000, 0)))
     small_budget(symbols=20_000, tables=4 << 20, shard=8 << 20)
     estimate = bpe_spark.estimate(path, vocab_size=2000, cores=1, quiet=True)
-    train(path, output=output, vocab_size=2000, partitions=1)
+    train(path, output=output, keep_checkpoints=True, vocab_size=2000, partitions=1)
     rounds = json.loads((output / "run.json").read_text())["rounds"]
     stored = sum(file.stat().st_size for file in output.glob("checkpoints/words-*"))
     assert len(rounds) > 1 and abs(estimate.rounds - len(rounds)) <= 2
@@ -130,7 +130,7 @@ def test_the_line_to_paste_repeats_the_options(corpus, tmp_path, capsys):
     shared = [str(path), "-o", "s3a://bucket/out", "--vocab-size", "500,900", "--lowercase"]
     shared += ["--special-token", "<|a b|>", "--special-token", "-x", "--separator", r"\n\\"]
     shared += ["--weight", f"{path}=2", "--memory", "2g"]
-    main(["estimate", *shared, "--cores", "4", "--executors", "10", "--master", "yarn"])
+    main(["estimate", *shared, "`cores`", "4", "--executors", "10", "--master", "yarn"])
     line = capsys.readouterr().out.partition("\n\n")[2]
     spark = line.partition("jobs/train.py")[0]
     assert spark.startswith("spark-submit --master yarn")
@@ -138,7 +138,7 @@ def test_the_line_to_paste_repeats_the_options(corpus, tmp_path, capsys):
     assert "spark.cores.max=40" in spark
 
     def parsed(words):
-        return options.given(commands.commands["train"].make_context("train", words).params)
+        return options.given(program.commands["train"].make_context("train", words))
 
     words = shlex.split(line.replace("\\\n", ""))
     assert parsed(words[words.index("jobs/train.py") + 1 :]) == parsed(shared)

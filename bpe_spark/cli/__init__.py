@@ -11,12 +11,12 @@ import bpe_spark
 from bpe_spark.cli.commands import COMMANDS
 from bpe_spark.errors import BpeSparkError, printable
 
-commands = click.Group(
+program = click.Group(
     commands=COMMANDS,
     help="Train tokenizers and encode corpora, on a Spark cluster or on one machine.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-click.version_option(bpe_spark.__version__, prog_name="bpe-spark")(commands)
+click.version_option(bpe_spark.__version__, prog_name="bpe-spark")(program)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -25,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # py4j logs a stack trace to the root logger whenever a call is interrupted.
     logging.getLogger().addHandler(logging.NullHandler())
     try:
-        commands.main(arguments, prog_name="bpe-spark", standalone_mode=False)
+        program.main(arguments, prog_name="bpe-spark", standalone_mode=False)
     except click.Abort:
         _fail("interrupted. Run the same command to resume.", 130)
     except click.exceptions.NoArgsIsHelpError as error:
