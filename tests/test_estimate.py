@@ -130,7 +130,7 @@ def test_the_line_to_paste_repeats_the_options(corpus, tmp_path, capsys):
     shared = [str(path), "-o", "s3a://bucket/out", "--vocab-size", "500,900", "--lowercase"]
     shared += ["--special-token", "<|a b|>", "--special-token", "-x", "--separator", r"\n\\"]
     shared += ["--weight", f"{path}=2", "--memory", "2g"]
-    main(["estimate", *shared, "`cores`", "4", "--executors", "10", "--master", "yarn"])
+    main(["estimate", *shared, "--cores", "4", "--executors", "10", "--master", "yarn"])
     line = capsys.readouterr().out.partition("\n\n")[2]
     spark = line.partition("jobs/train.py")[0]
     assert spark.startswith("spark-submit --master yarn")
@@ -158,7 +158,7 @@ def test_bad_input_is_refused(corpus, tmp_path):
         (tmp_path / "bad.txt", {}, "not UTF-8"),
         (tmp_path / "special.txt", {"special_tokens": ["<s>"]}, "no text but special"),
         (iter(["a text"]), {}, "an iterable"),
-        (corpus, {"cores": 0}, "--cores"),
+        (corpus, {"cores": 0}, "`cores`"),
         (None, {}, "no input"),
     ]:
         with pytest.raises(BpeSparkError, match=message):

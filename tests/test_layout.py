@@ -8,18 +8,9 @@ import bpe_spark
 
 ROOT = Path(bpe_spark.__file__).parent
 LAYERS = [
-    *(
-        "version",
-        "errors",
-        "garbage",
-        "progress",
-        "settings",
-        "kernels",
-        "storage",
-        "corpus",
-        "text",
-    ),
-    *("bpe", "unigram", "wordpiece", "tokenizer", "engine", "stages", "models", "commands", "cli"),
+    *("version", "errors", "garbage", "progress", "settings", "kernels", "storage", "corpus"),
+    *("text", "bpe", "unigram", "wordpiece", "tokenizer", "engine", "stages", "models"),
+    *("commands", "cli"),
 ]
 
 
