@@ -2,13 +2,14 @@
 
 import json
 from collections import Counter
-from functools import cache
+from functools import cache, partial
 from itertools import groupby, pairwise
 
 import naive
 import pytest
 import tokenizers
 from corpora import mixed_text
+from faults import no_session
 from generations import ids_in_tokenizers_1
 from transformers import AutoTokenizer
 
@@ -344,6 +345,20 @@ def test_weights_and_stored_counts_serve_pruning(tmp_path):
     counts = bpe_spark.count(iter(FIRST), like=old, output=tmp_path / "counts", quiet=True)
     weighted = bpe_spark.prune({"b": iter(SECOND)}, counts=counts, weights={"b": 3}, **options)
     assert [each.spec for each in weighted.values()] == [each.spec for each in repeated.values()]
+
+
+def test_spark_gives_the_same_files_in_many_rounds(spark, tmp_path, small_budget):
+    old = saved(llama_like(), tmp_path)
+    calls = [
+        partial(bpe_spark.train, base=old, vocab_size=640),
+        partial(bpe_spark.train, like=old, vocab_size=420),
+        partial(bpe_spark.prune, tokenizer=old, vocab_size=400),
+    ]
+    with no_session():
+        expected = [call(iter(SECOND), quiet=True).files() for call in calls]
+    small_budget(symbols=2500, tables=24 << 20)
+    frame = spark.createDataFrame([(text,) for text in SECOND], "text string")
+    assert [call(frame, spark=spark, quiet=True).files() for call in calls] == expected
 
 
 def test_a_rerun_does_nothing_unless_the_base_has_changed(tmp_path, corpus, capsys):

@@ -5,10 +5,12 @@ import re
 import shutil
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from generations import in_both_transformers
 from transformers import AutoTokenizer
 
+import bpe_spark
 from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.text.splitter import SplitSettings
 from bpe_spark.tokenizer.byte_level import untrained
@@ -99,6 +101,9 @@ def test_a_token_that_only_the_config_lists_is_encoded(tmp_path):
     ours = Tokenizer.load(bytes_only(tmp_path / "base", added_tokens_decoder=listed))
     assert ours.encode("a<plan>") == [64, 256] and len(ours) == 257
     assert Tokenizer(json.loads(ours.file())).encode("<plan>") == [256]
+    options = {"tokenizer": tmp_path / "base", "output": tmp_path / "shards", "quiet": True}
+    bpe_spark.encode(iter(["a"]), eos="<plan>", **options)
+    assert pq.read_table(tmp_path / "shards")["input_ids"].to_pylist() == [[64, 256]]
 
 
 @pytest.mark.parametrize("name", [BERT, SMOLLM])
@@ -178,9 +183,9 @@ def test_a_broken_config_is_named(tmp_path, config):
         Tokenizer.load(tmp_path / "base")
 
 
-def test_a_file_may_have_no_added_tokens(train, corpus, tmp_path):
+def test_a_file_may_have_a_byte_order_mark_and_no_added_tokens(train, corpus, tmp_path):
     spec = with_model()
     del spec["added_tokens"]
-    (tmp_path / "base.json").write_text(json.dumps(spec))
+    (tmp_path / "base.json").write_text(json.dumps(spec), "utf-8-sig")
     assert Tokenizer(spec).encode("a") == [64]
     assert len(train(corpus, base=tmp_path / "base.json", vocab_size=300)) == 300

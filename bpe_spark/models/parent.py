@@ -5,11 +5,13 @@ from contextlib import contextmanager
 from functools import cached_property
 from itertools import pairwise
 
+import numpy as np
+
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.kernels.words import Words
+from bpe_spark.kernels.words import Words, offsets_of
 from bpe_spark.storage.files import Location, Storage
 from bpe_spark.storage.records import Json, checksum, fingerprint
-from bpe_spark.text.characters import SPACE_MARKER
+from bpe_spark.text.characters import BYTE_CHARACTERS, SPACE_MARKER
 from bpe_spark.text.splitter import SplitSettings
 from bpe_spark.tokenizer.byte_level import name_of, spelling_of
 from bpe_spark.tokenizer.config import as_its_class_runs_it
@@ -18,7 +20,7 @@ from bpe_spark.tokenizer.encoding.tables import UnsupportedModel
 from bpe_spark.tokenizer.exports import compact_json
 from bpe_spark.tokenizer.folder import Folder, is_chat_template
 from bpe_spark.tokenizer.pipeline import UnsupportedPipeline, read_pipeline
-from bpe_spark.tokenizer.tokenizer_json import model_type, token_ids
+from bpe_spark.tokenizer.tokenizer_json import model_type, token_ids, without_collections
 from bpe_spark.tokenizer.vocabulary import with_model
 
 _MODELS = {
@@ -96,6 +98,7 @@ class Parent:
             return spelling_of(name) or name.encode()
         return (name.replace(SPACE_MARKER, " ") if self.split.space_marker else name).encode()
 
+    @without_collections()
     def base_ids(self, spec: Json, segmenter: Segmenter, extends: bool) -> list[list[int]]:
         """For each id of `spec`, this tokenizer's ids that spell that token, if there are any."""
         ids, model = token_ids(spec), self.spec["model"]
@@ -124,19 +127,26 @@ class Parent:
 
     def _spelled(self, names: Sequence[str], segmenter: Segmenter) -> dict[str, list[int]]:
         """Each name's ids as one word, or none if the model would lose a part of it."""
+        if not names:
+            return {}
         model = self.spec["model"]
         unknown = self.ids.get(model.get("unk_token"), model.get("unk_id"))
         # With no unknown token, BPE drops a character that it lacks.
         drops = model_type(self.spec) == "BPE" and not model.get("byte_fallback")
-        spellings = dict.fromkeys(map(self.spelling, names), 1)
-        words = segmenter.apply(Words.of(spellings)) if spellings else Words.of({})
-        ids = words.symbols.tolist()
-        spans = dict(zip(spellings, pairwise(words.offsets.tolist()), strict=True))
-        spelled = {name: ids[slice(*spans[self.spelling(name)])] for name in names}
-        return {
-            name: [] if unknown in found or (drops and self._lacks_some(name)) else found
-            for name, found in spelled.items()
+        spellings = list(map(self.spelling, names))
+        text = np.frombuffer(bytearray().join(spellings), np.uint8)
+        offsets = offsets_of(np.fromiter(map(len, spellings), np.uint32))
+        symbols, offsets, _ = segmenter.apply(Words(text, offsets, np.ones(len(names), np.int64)))
+        ids = symbols.tolist()
+        spelled = {
+            name: ids[start:end]
+            for name, (start, end) in zip(names, pairwise(offsets.tolist()), strict=True)
         }
+        lost = np.flatnonzero(symbols == unknown) if unknown is not None else []
+        spelled |= {names[row]: [] for row in offsets.searchsorted(lost, "right") - 1}
+        if drops and not (self.byte_level and self.ids.keys() >= set(BYTE_CHARACTERS)):
+            spelled |= {name: [] for name in names if self._lacks_some(name)}
+        return spelled
 
     def _lacks_some(self, name: str) -> bool:
         spelling = name_of(self.spelling(name)) if self.byte_level else name

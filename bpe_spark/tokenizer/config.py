@@ -18,6 +18,7 @@ from bpe_spark.tokenizer.tokenizer_json import (
 
 ROLE_KEYS = tuple(f"{role}_token" for role in ROLES)
 _GENERIC = ("PreTrained", "TokenizersBackend")
+_OF_ITS_OWN_CLASS = ("auto_map", "from_slow")
 _USUAL_SETTINGS = {
     "model_input_names": ["input_ids", "attention_mask"],
     "clean_up_tokenization_spaces": False,
@@ -191,7 +192,7 @@ def as_its_class_runs_it(spec: Json, config: Json) -> Json:
 def config_for(spec: Json, roles: Mapping[str, str], base: Json | None = None) -> Json:
     """The config of `spec`, with its `roles`, and all that still holds of a `base`'s config."""
     is_generic = base and _family(base) in _GENERIC
-    kept = {key: value for key, value in (base or {}).items() if key != "auto_map"}
+    kept = {key: value for key, value in (base or {}).items() if key not in _OF_ITS_OWN_CLASS}
     config = (
         ({} if is_generic else _USUAL_SETTINGS)
         | kept

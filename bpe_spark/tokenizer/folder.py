@@ -1,5 +1,6 @@
 """A tokenizer is a folder: which of its files are the tokenizer's, and what they say together."""
 
+import codecs
 import json
 import re
 from pathlib import Path
@@ -42,6 +43,7 @@ class Folder(NamedTuple):
     files: dict[str, bytes]
     """The content of each, by its name in the folder."""
     model_config: Json
+    """The model's `config.json`, if only that tells the tokenizer's class."""
 
     @classmethod
     def read(cls, name: Location, storage: Storage) -> "Folder":
@@ -61,16 +63,12 @@ class Folder(NamedTuple):
         templates = storage.listing(f"{folder}/{_MORE_CHAT_TEMPLATES}")
         read_any_of(*(f"{_MORE_CHAT_TEMPLATES}/{each}" for each in sorted(templates)))
         found = cls(location, files, {})
-        classes = json.dumps(found.parsed(CONFIG).get("auto_map"))
+        config = found.parsed(CONFIG)
+        classes = json.dumps(config.get("auto_map"))
         read_any_of(*(f"{module}.py" for module in re.findall(_CODE, classes)))
-        model_config = found.parsed(MODEL_CONFIG)
+        model_config = {} if config.get("tokenizer_class") else found.parsed(MODEL_CONFIG)
         files.pop(MODEL_CONFIG, None)
         return cls(location, files, model_config)
-
-    @property
-    def needs_model_config(self) -> bool:
-        """Whether `transformers` can tell its class only from the model's `config.json`."""
-        return bool(self.model_config) and not self.parsed(CONFIG).get("tokenizer_class")
 
     def parsed(self, name: str) -> Json:
         """A file of settings, or `{}` if there is none."""
@@ -81,9 +79,10 @@ class Folder(NamedTuple):
 
     def contents(self) -> tuple[Json, Json]:
         """`tokenizer.json` and its config, each with what `transformers` takes from other files."""
+        text = self.files[SPEC].removeprefix(codecs.BOM_UTF8)
         try:
             with without_collections():
-                spec = checked(msgspec.json.decode(self.files[SPEC]), self.location)
+                spec = checked(msgspec.json.decode(text), self.location)
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
             raise BpeSparkError(
                 f"{self.location} is not a tokenizer.json: {one_line(error)}."

@@ -187,7 +187,7 @@ class Tokenizer:
         storage, folder = storage or Storage(), absolute(folder)
         files, left_out = self.files()
         source = self.provenance.folder
-        if source and source.needs_model_config and not storage.size(f"{folder}/{MODEL_CONFIG}"):
+        if source and source.model_config and not storage.size(f"{folder}/{MODEL_CONFIG}"):
             files[CONFIG] = indented_json(self.config)
         save_files(storage, folder, files, FILES, overwrite)
         return left_out
