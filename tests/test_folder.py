@@ -98,7 +98,9 @@ def test_bos_and_a_prefix_space_give_the_same_ids_in_transformers_4_and_5(train,
 
 def test_a_token_that_only_the_config_lists_is_encoded(tmp_path):
     listed = {"256": {"content": "<plan>", "special": True}}
-    ours = Tokenizer.load(bytes_only(tmp_path / "base", added_tokens_decoder=listed))
+    ours = Tokenizer.load(
+        bytes_only(tmp_path / "base", added_tokens_decoder=listed, tokenizer_class=None)
+    )
     assert ours.encode("a<plan>") == [64, 256] and len(ours) == 257
     assert Tokenizer(json.loads(ours.file())).encode("<plan>") == [256]
     options = {"tokenizer": tmp_path / "base", "output": tmp_path / "shards", "quiet": True}

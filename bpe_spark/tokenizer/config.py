@@ -106,8 +106,7 @@ def resolved_config(spec: Json, config: Json, roles: Json, model_config: Json) -
     if _family(config) in _GENERIC:
         return config
     if _family(config) not in _CLASSES:
-        config = _roles(**TextOptions(special_tokens=list(filter(None, special))).roles) | config
-        return config if config["tokenizer_class"] else config_for(spec, {}, config)
+        return _roles(**TextOptions(special_tokens=list(filter(None, special))).roles) | config
     defaults = _CLASSES[_family(config)][0]
     unlisted = {defaults[key] for key in defaults.keys() & ROLE_KEYS - config.keys()} - set(special)
     lacking = unlisted - token_ids(spec).keys() if unlisted else set()

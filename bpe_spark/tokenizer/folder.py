@@ -12,7 +12,7 @@ from bpe_spark.errors import BpeSparkError, one_line
 from bpe_spark.storage.files import Location, Storage, absolute
 from bpe_spark.storage.records import Json
 from bpe_spark.tokenizer.checking import checked
-from bpe_spark.tokenizer.config import resolved_config, with_config_tokens
+from bpe_spark.tokenizer.config import config_for, resolved_config, with_config_tokens
 from bpe_spark.tokenizer.tokenizer_json import without_collections
 
 SPEC, CONFIG = "tokenizer.json", "tokenizer_config.json"
@@ -91,7 +91,8 @@ class Folder(NamedTuple):
             config = resolved_config(
                 spec, self.parsed(CONFIG), self.parsed(ROLES), self.model_config
             )
-            return with_config_tokens(spec, config, self.parsed(ADDED)), config
+            spec = with_config_tokens(spec, config, self.parsed(ADDED))
+            return spec, config if config["tokenizer_class"] else config_for(spec, {}, config)
         except msgspec.ValidationError as error:
             raise self._broken(f"{CONFIG}, {ROLES} or {ADDED}", error) from None
 
