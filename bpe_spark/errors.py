@@ -27,6 +27,10 @@ class DamagedFileError(BpeSparkError):
         self.location = location
 
 
+def in_python_call() -> bool:
+    return respelling.get() is not str
+
+
 @contextmanager
 def respelled(respell: Callable[[str], str]) -> Iterator[None]:
     """Within this, every message and error goes through `respell`."""

@@ -21,7 +21,7 @@ from bpe_spark.corpus.names import Name
 from bpe_spark.corpus.opening import is_remote
 from bpe_spark.corpus.reader import checked_files
 from bpe_spark.corpus.spool import spool
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import BpeSparkError, in_python_call
 from bpe_spark.progress import series
 from bpe_spark.settings.mixture import Mixture, parse_weight
 from bpe_spark.settings.reading import ReadOptions
@@ -138,9 +138,6 @@ def named_inputs(inputs: Any, text_column: str | Sequence[str] = "text") -> list
     return [("DataFrame" if is_frame(whole) else "texts", whole)]
 
 
-named = named_inputs
-
-
 def _has_splits(value: Any) -> bool:
     """Whether it is one of the `datasets` library's dicts of `train`, `test` and the like."""
     return any(kind.__name__.endswith("DatasetDict") for kind in type(value).__mro__)
@@ -232,9 +229,9 @@ def open_source(
         listing = find_files(value, options, storage)
     except MissingInputError as error:
         is_one_word = len(value) == 1 and re.fullmatch(r"[\w-]+", value[0], re.ASCII)
-        if is_one_word or not any(map(_may_be_sentence, value)):
+        if not in_python_call() or is_one_word or not any(map(_may_be_sentence, value)):
             raise
-        hint = "From Python, pass documents as iter(texts), since a list holds paths."
+        hint = "Pass documents as iter(texts), since a list holds paths."
         raise BpeSparkError(f"{error} {hint}") from None
     files, warnings = checked_files(listing.files, options, storage, columns)
     return Source(

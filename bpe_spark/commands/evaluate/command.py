@@ -31,7 +31,7 @@ from bpe_spark.settings.evaluating import EvaluateRequest
 from bpe_spark.stages.reading import Share, map_sources, report_skipped
 from bpe_spark.stages.sources import (
     Source,
-    named,
+    named_inputs,
     open_source,
     paths_in,
     require_input,
@@ -57,7 +57,7 @@ def run(request: EvaluateRequest) -> Evaluation:
     JSON and the report are written to `output`, which a cluster also needs for its scratch files.
     """
     folder = output_folder(request)
-    given = list(dict(named(request.inputs, request.text_column)).items())
+    given = list(dict(named_inputs(request.inputs, request.text_column)).items())
     wanted = _by_name(request.tokenizers)
     require_input(given)
     if request.parallel:
