@@ -2,16 +2,14 @@
 
 import time
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from bpe_spark.bpe.pairs import id_type
-from bpe_spark.engine.cluster import Cluster, Task
+from bpe_spark.engine.cluster import Cluster
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.jit import Array
-from bpe_spark.kernels.words import Words, concatenate, from_column, to_column
+from bpe_spark.kernels.words import Words, concatenate
 from bpe_spark.models.parent import Parent
 from bpe_spark.models.run import Run
 from bpe_spark.models.sentencepiece_style import SentencePieceStyle
@@ -20,14 +18,12 @@ from bpe_spark.settings.checks import require
 from bpe_spark.settings.text import TextOptions
 from bpe_spark.settings.training import TrainOptions
 from bpe_spark.stages.bands import learn_merges
+from bpe_spark.stages.expecting import expected_uses
 from bpe_spark.stages.word_table import WordTable
 from bpe_spark.storage.records import Json
-from bpe_spark.storage.shards import Shard, read_table, write_table
 from bpe_spark.tokenizer.vocabulary import names_by_id, with_model
-from bpe_spark.unigram.lattice import Expected, expect
-from bpe_spark.unigram.pruning import maximised, probabilities, pruned, scores
+from bpe_spark.unigram.pruning import maximised, pruned, scores
 from bpe_spark.unigram.seeds import seeds_of
-from bpe_spark.unigram.trie import Trie
 
 _SIZES = (4, 2, 1, 1)
 """The pieces at the start and after each iteration, as multiples of those that are wanted."""
@@ -99,7 +95,8 @@ class _Trainer:
         for times in _SIZES[1 + len(done) :]:
             started, label = time.monotonic(), f"iteration {len(done) + 1}"
             _check_memory(cluster, pieces)
-            pieces = maximised(pieces, self._uses(label, pieces), self._characters)
+            uses = expected_uses(cluster, label, self._table.shards, self._spell, pieces)
+            pieces = maximised(pieces, uses, self._characters)
             pieces = pruned(pieces, alphabet + times * wanted)
             seconds = round(time.monotonic() - started, 2)
             done = [*done, {"pieces": pieces.rows, "seconds": seconds}]
@@ -107,27 +104,6 @@ class _Trainer:
             cluster.progress.say(f"{label}: {pieces.rows:,} pieces left, in {duration(seconds)}")
         self._run.figures["iterations"] += done
         return pieces
-
-    def _uses(self, label: str, pieces: Words) -> Array:
-        """The E-step. Tasks store their sums, since the driver has no room for all at once."""
-        cluster, expected = self._run.cluster, Expected.zero(pieces.rows)
-        job = partial(_expect, self._spell, pieces)
-        parts = cluster.map_shards(f"{label}: expecting pieces", job, self._table.shards)
-        for part in parts:
-            halves = read_table(cluster.workspace.storage, part).column(0).combine_chunks()
-            expected.add(from_column(halves).reshape(-1, 2))
-        cluster.workspace.delete(part.location for part in parts)
-        return expected.counts
-
-
-def _expect(
-    spell: Callable[[Words], Words], pieces: Words, task: Task, shards: list[Shard]
-) -> Shard:
-    trie, chances, expected = Trie.of(pieces), probabilities(pieces), Expected.zero(pieces.rows)
-    for words in task.read(shards):
-        expect(spell(words), trie, chances, expected)
-    sums = pa.Table.from_arrays([to_column(expected.halves.ravel())], ["halves"])
-    return write_table(task.storage, task.workspace.new_location("scratch", "arrow"), sums)
 
 
 def _check_memory(cluster: Cluster, pieces: Words) -> None:
