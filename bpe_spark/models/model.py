@@ -5,6 +5,7 @@ from importlib import import_module
 from itertools import chain
 
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.models.base_ids import base_ids
 from bpe_spark.models.compression import bytes_per_token
 from bpe_spark.models.parent import Parent
 from bpe_spark.models.run import Run
@@ -132,7 +133,7 @@ class Model(ABC):
             self._finished(
                 spec,
                 parent.config,
-                Provenance(parent.folder, base_ids=parent.base_ids(spec, before, extends)),
+                Provenance(parent.folder, base_ids=base_ids(parent, before, spec, extends)),
             )
             for spec in specs
         ]

@@ -1,27 +1,22 @@
 """The tokenizer that a new one is made from, by `--base`, by `--like` or by `prune`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import pairwise
-
-import numpy as np
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.kernels.words import Words, offsets_of
 from bpe_spark.storage.files import Location, Storage
 from bpe_spark.storage.records import Json, checksum, fingerprint
-from bpe_spark.text.characters import BYTE_CHARACTERS, SPACE_MARKER
+from bpe_spark.text.characters import SPACE_MARKER
 from bpe_spark.text.splitter import SplitSettings
-from bpe_spark.tokenizer.byte_level import name_of, spelling_of
+from bpe_spark.tokenizer.byte_level import spelling_of
 from bpe_spark.tokenizer.config import as_its_class_runs_it
 from bpe_spark.tokenizer.encoding.segmenter import Segmenter
 from bpe_spark.tokenizer.encoding.tables import UnsupportedModel
 from bpe_spark.tokenizer.exports import compact_json
 from bpe_spark.tokenizer.folder import Folder, is_chat_template
 from bpe_spark.tokenizer.pipeline import UnsupportedPipeline, read_pipeline
-from bpe_spark.tokenizer.tokenizer_json import model_type, token_ids, without_collections
-from bpe_spark.tokenizer.vocabulary import with_model
+from bpe_spark.tokenizer.tokenizer_json import model_type, token_ids
 
 _MODELS = {
     ("BPE", True): "byte-bpe",
@@ -87,7 +82,7 @@ class Parent:
         with self._refusing():
             return read_pipeline(spec).split
 
-    def segmenter(self, memory: int, spec: Json | None = None) -> Segmenter:
+    def segmenter(self, memory: int | None, spec: Json | None = None) -> Segmenter:
         """For its own words, or for those of a `spec` that differs from it only in its tokens."""
         with self._refusing():
             return Segmenter(spec or self.spec, self.split, memory)
@@ -97,57 +92,3 @@ class Parent:
         if self.byte_level:
             return spelling_of(name) or name.encode()
         return (name.replace(SPACE_MARKER, " ") if self.split.space_marker else name).encode()
-
-    @without_collections()
-    def base_ids(self, spec: Json, segmenter: Segmenter, extends: bool) -> list[list[int]]:
-        """For each id of `spec`, this tokenizer's ids that spell that token, if there are any."""
-        ids, model = token_ids(spec), self.spec["model"]
-        prefix = model.get("continuing_subword_prefix") or ""
-        merges = spec["model"]["merges"][len(model["merges"]) :] if extends else []
-        parts = {left + right.removeprefix(prefix): (left, right) for left, right in merges}
-        new = [name for name in ids if name not in self.ids and name not in parts]
-        spelled = self._spelled(new, segmenter)
-        for name, pair in parts.items():
-            left, right = (spelled[each] if each in spelled else [self.ids[each]] for each in pair)
-            spelled[name] = left + right if left and right else []
-        if self.model == "wordpiece":
-            # A piece that continues a word is spelled by such pieces alone.
-            unknown = model["unk_token"]
-            inner = {name: id_ for name, id_ in model["vocab"].items() if name.startswith(prefix)}
-            bare = {name.removeprefix(prefix): id_ for name, id_ in inner.items() if name != prefix}
-            within = with_model(self.spec, vocab=bare | inner | {unknown: self.ids[unknown]})
-            names = [name for name in new if name.startswith(prefix) and name != prefix]
-            texts = [name.removeprefix(prefix) for name in names]
-            found = self._spelled(texts, self.segmenter(0, within))
-            spelled |= {name: found[text] for name, text in zip(names, texts, strict=True)}
-        base_ids: list[list[int]] = [[] for _ in range(max(ids.values()) + 1)]
-        for name, id_ in ids.items():
-            base_ids[id_] = spelled[name] if name in spelled else [self.ids[name]]
-        return base_ids
-
-    def _spelled(self, names: Sequence[str], segmenter: Segmenter) -> dict[str, list[int]]:
-        """Each name's ids as one word, or none if the model would lose a part of it."""
-        if not names:
-            return {}
-        model = self.spec["model"]
-        unknown = self.ids.get(model.get("unk_token"), model.get("unk_id"))
-        # With no unknown token, BPE drops a character that it lacks.
-        drops = model_type(self.spec) == "BPE" and not model.get("byte_fallback")
-        spellings = list(map(self.spelling, names))
-        text = np.frombuffer(bytearray().join(spellings), np.uint8)
-        offsets = offsets_of(np.fromiter(map(len, spellings), np.uint32))
-        symbols, offsets, _ = segmenter.apply(Words(text, offsets, np.ones(len(names), np.int64)))
-        ids = symbols.tolist()
-        spelled = {
-            name: ids[start:end]
-            for name, (start, end) in zip(names, pairwise(offsets.tolist()), strict=True)
-        }
-        lost = np.flatnonzero(symbols == unknown) if unknown is not None else []
-        spelled |= {names[row]: [] for row in offsets.searchsorted(lost, "right") - 1}
-        if drops and not (self.byte_level and self.ids.keys() >= set(BYTE_CHARACTERS)):
-            spelled |= {name: [] for name in names if self._lacks_some(name)}
-        return spelled
-
-    def _lacks_some(self, name: str) -> bool:
-        spelling = name_of(self.spelling(name)) if self.byte_level else name
-        return not all(map(self.ids.__contains__, spelling))
