@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, pointer, prefetch
+from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, pointer
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _PILOT_SPREAD = np.uint64(0x243F6A8885A308D3)
@@ -69,11 +69,18 @@ def key_of(left: int, right: int) -> np.uint64:
 
 @helper
 def find_all(table: Opened, keys: Pointer, count: int, values: Pointer) -> None:
-    """Write the value, or 0, of each of `count` keys. Slots are all asked for, and then read."""
+    """Write the value, or 0, of each of `count` keys.
+
+    Apart, the two loops that compute become vector code, and the two that read are so short that
+    many of their reads wait on memory at once.
+    """
     pilots, buckets, cells, slots = table
     for row in range(count):
-        values[row] = cell = 2 * slot_of(keys[row], pilots[below(keys[row], buckets)], slots)
-        prefetch(cells, cell)
+        values[row] = below(keys[row], buckets)
+    for row in range(count):
+        values[row] = pilots[int64(values[row])]
+    for row in range(count):
+        values[row] = 2 * slot_of(keys[row], values[row], slots)
     for row in range(count):
         cell = int64(values[row])
         values[row] = int64(cells[cell + 1]) & -int64(cells[cell] == keys[row])

@@ -2,7 +2,8 @@
 
 A word and its ids share one line of the CPU's cache, so a hit is one read from memory and takes
 no branch that depends on the word. There is no probing: a word replaces whatever had its line.
-The words that miss wait, and go together to a `Memo`, which hands the new ones to the model.
+The words that miss wait, and go together to a small `Memo`, which hands the new ones to the model.
+It catches a new word's repeats while it waits, and the words that are too long for a line.
 """
 
 from collections.abc import Iterable, Iterator
@@ -39,7 +40,7 @@ _BLOCK = 1 << 16  # The most words in one call of a kernel, and about the most b
 _PENDING = 1 << 18  # Bytes of text looked up before their misses are encoded.
 _MOST_PENDING_WORDS = _PENDING + _BLOCK
 # Beyond these sizes, the waits for memory cost more than the further hits save.
-_MOST_LINE_BYTES, _MOST_MEMO_BYTES = 8 << 20, 64 << 20
+_MOST_LINE_BYTES, _MOST_MEMO_BYTES = 64 << 20, 8 << 20
 _ODD, _EVEN = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD92)
 _LOW_HALF = 0xFFFFFFFF
 
@@ -49,10 +50,11 @@ class WordCache:
 
     def __init__(self, tables: Tables, dtype: npt.DTypeLike, memory: int) -> None:
         self._tables, self._dtype = tables, np.dtype(dtype)
-        lines = 1 << (min(memory // 4, _MOST_LINE_BYTES) // _LINE // 2).bit_length()
+        most_lines = min(memory * 3 // 4, _MOST_LINE_BYTES) // _LINE
+        lines = 1 << (most_lines // 2).bit_length()  # A power of two.
         unaligned = np.zeros((lines + 1) * _LINE, np.uint8)
         self._lines = unaligned[-unaligned.ctypes.data % _LINE :][: lines * _LINE]
-        self._memo = Memo(tables.segment, np.uint8, dtype, min(memory * 3 // 4, _MOST_MEMO_BYTES))
+        self._memo = Memo(tables.segment, np.uint8, dtype, min(memory // 4, _MOST_MEMO_BYTES))
         self._homes = np.zeros(_BLOCK, np.uint32)
         self._hits = np.empty(0, np.uint8)
         self._misses = np.empty((4, _MOST_PENDING_WORDS + 1), np.uint32)
