@@ -108,6 +108,15 @@ def test_the_merge_loop_is_textbook_bpe(words, least, longest, taken):
     ).all()
 
 
+def test_wide_cells_give_the_same_merges():
+    rng = np.random.default_rng(0)
+    symbols = rng.integers(0, 4, 6 * 70_000, np.uint8)
+    words = Words(symbols, offsets_of(np.full(70_000, 6)), rng.integers(1, 9, 70_000))
+    heavy = words._replace(counts=words.counts << 20)
+    narrow, wide = (plain_loop(each, Vocabulary.of(SPELLINGS), 300) for each in (words, heavy))
+    assert (narrow.pairs == wide.pairs).all() and (narrow.counts << 20 == wide.counts).all()
+
+
 def test_overlapping_pairs_all_count():
     words = Words.of({(0,) * 5: 1, (1, 2): 3})
     outcome = plain_loop(words, Vocabulary.of(SPELLINGS), 1)

@@ -36,7 +36,10 @@ def _record(**fields: type) -> np.dtype:
     return np.dtype(list(fields.items()), align=True)
 
 
-_CELL = _record(token=np.uint32, pair=np.uint32, count=np.int64)
+# The loop waits on memory, so cells are as small as they can be. `weight` indexes `weights`.
+_NARROW_CELL = _record(token=np.uint16, weight=np.uint16, pair=np.uint32)
+_WIDE_CELL = _record(token=np.uint32, weight=np.uint32, pair=np.uint32)
+_SMALL_COUNTS = 1 << 14  # These are their own index. Each word with another gets a new one.
 _PAIR = _record(
     count=np.int64,
     key=np.uint64,
@@ -85,6 +88,8 @@ class _State(NamedTuple):
     """Arrays of the records above. Within a kernel, pointers to them."""
 
     cells: Array
+    weights: Array
+    """The counts of words."""
     pairs: Array
     positions: Array
     tokens: Array
@@ -120,8 +125,12 @@ def merge_loop(
     tokens["length"][:known], tokens["hash"][:known], tokens["multiplier"][:known] = (
         vocabulary.spellings.T
     )
+    weights = np.concatenate(
+        [np.arange(_SMALL_COUNTS), words.counts[words.counts >= _SMALL_COUNTS]]
+    )
     state = _State(
-        np.empty(size + 2, _CELL),
+        np.empty(size + 2, _NARROW_CELL if max(len(tokens), len(weights)) <= 2**16 else _WIDE_CELL),
+        weights,
         np.empty(most_pairs, _PAIR),
         np.empty(3 * size + 1, np.uint32),  # A merge adds two positions, and uses up a symbol.
         tokens,
@@ -171,10 +180,13 @@ def _fill(
     """Set up cells from 1 on. List those that begin a pair by token, with each list's end."""
     read, cell, listed, end_of = pointer(symbols), pointer(cells), pointer(by_token), pointer(ends)
     cell[0].pair, cell[0].token, cell[len(cells) - 1].token = _WORD_END, 0, 0
+    next_weight = _SMALL_COUNTS
     for word in range(len(counts)):
-        start, end, count = int64(offsets[word]), int64(offsets[word + 1]), counts[word]
+        start, end, weight = int64(offsets[word]), int64(offsets[word + 1]), counts[word]
+        if weight >= _SMALL_COUNTS:
+            weight, next_weight = next_weight, next_weight + 1
         for at in range(start, end):
-            cell[at + 1].token, cell[at + 1].count = read[at], count
+            cell[at + 1].token, cell[at + 1].weight = read[at], weight
             cell[at + 1].pair = _IGNORED if at + 1 < end else _WORD_END
             end_of[read[at] + 1] += at + 1 < end
     for token in range(len(ends) - 1):
@@ -198,6 +210,7 @@ def _merge(
     """Fill `merges` with (left, right, count). Returns how many, and why it stopped."""
     state = _State(
         pointer(arrays.cells),
+        pointer(arrays.weights),
         pointer(arrays.pairs),
         pointer(arrays.positions),
         pointer(arrays.tokens),
@@ -315,8 +328,8 @@ def _list_pairs(
         while index < stop and by_token[index] <= last_cell:
             prefetch(cells, int64(by_token[min(index + _AHEAD, stop - 1)]))
             at = int64(by_token[index])
-            side = 2 * int64(cells[at + 1].token) + 1
-            noted, seen = _note(state, noted, seen, at, side, cells[at].count, True)
+            side, count = 2 * int64(cells[at + 1].token) + 1, state.weights[cells[at].weight]
+            noted, seen = _note(state, noted, seen, at, side, count, True)
             index += 1
         if not _register(state, noted, seen, token, group, oldest, group + 1 < languages):
             return False
@@ -399,7 +412,7 @@ def _join(state: _State, best: int, token: int, left_cells: int) -> tuple[int, i
             at = int64(positions[index])
             if cells[at].pair != best:  # It overlaps the one before.
                 continue
-            before, last, count = at - left_cells, at + right_cells, cells[at].count
+            before, last, count = at - left_cells, at + right_cells, state.weights[cells[at].weight]
             saved += count
             cells[at].pair = _IGNORED
             cells[before + 1].token = cells[last].token = token
