@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bpe_spark.kernels.jit import Pointer, helper
+from bpe_spark.kernels.jit import Pointer, helper, int64
 
 ENTRY = np.dtype([("count", np.int64), ("key", np.uint64), ("pair", np.int64)], align=True)
 
@@ -32,7 +32,7 @@ def pop(heap: Pointer, first: int, size: int) -> None:
     while 2 * at + 2 < size:
         child = 2 * at + 1
         left, right = heap[first + child], heap[first + child + 1]
-        child += outranks(right.count, right.key, left.count, left.key)
+        child += int64(outranks(right.count, right.key, left.count, left.key))
         if not outranks(heap[first + child].count, heap[first + child].key, last.count, last.key):
             break
         heap[first + at] = heap[first + child]

@@ -52,7 +52,10 @@ class Languages:
 
 
 def open_languages(
-    options: ParityOptions, sources: Sequence[Source], text_column: str, storage: Storage
+    options: ParityOptions,
+    sources: Sequence[Source],
+    text_column: str | Sequence[str],
+    storage: Storage,
 ) -> Languages:
     names = [source.name for source in sources]
     if len(names) < 2:
