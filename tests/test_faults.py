@@ -165,15 +165,15 @@ def remove_scratch(folder):
 
 
 def test_scratch_files_removed_during_the_run_are_made_again(run, midway, undisturbed, tmp_path):
-    real = Storage.read
+    real = Storage.read_part
 
-    def read(storage, location):
+    def read(storage, location, *part):
         if "scratch-" in location and not (tmp_path / "removed").exists():
             (tmp_path / "removed").touch()
             remove_scratch(midway)
-        return real(storage, location)
+        return real(storage, location, *part)
 
-    with mock.patch.object(Storage, "read", read):
+    with mock.patch.object(Storage, "read_part", read):
         run(roomy=True)
     assert (tmp_path / "removed").exists()
     assert_finished(midway, undisturbed)

@@ -11,6 +11,7 @@ from tokenizers import ByteLevelBPETokenizer, Regex, pre_tokenizers
 
 from bpe_spark import BpeSparkError
 from bpe_spark.engine.cluster import Cluster
+from bpe_spark.storage.checkpoints import Checkpoints
 from bpe_spark.text.pattern import PRESETS, resolve
 from bpe_spark.tokenizer.exports import FILES
 
@@ -47,6 +48,22 @@ def test_many_rounds_and_shuffles_equal_tokenizers(train, corpus, tmp_path, smal
     assert (ours.vocab, ours.merges) == trained_by_tokenizers(corpus, 2500)
     assert len(rounds_of(tmp_path)) > 2
     assert all(each["fragment_symbols"] <= 8000 for each in rounds_of(tmp_path))
+
+
+def test_a_task_writes_few_files_in_a_round(train, corpus, small_budget, monkeypatch):
+    monkeypatch.setattr("bpe_spark.stages.round_jobs._PART_SYMBOLS", 1000)
+    commit, caches = Checkpoints.commit, []
+
+    def noting(checkpoints, name, shards, facts):
+        caches.extend([shards] if name == "merges applied" else [])
+        commit(checkpoints, name, shards, facts)
+
+    monkeypatch.setattr(Checkpoints, "commit", noting)
+    small_budget(symbols=8000, tables=100_000, shard=2000)
+    ours = train(corpus, vocab_size=1000, partitions=2)
+    assert (ours.vocab, ours.merges) == trained_by_tokenizers(corpus, 1000)
+    assert all(len(shards) <= 4 for shards in caches)
+    assert sum(len(shard.blocks) for shard in caches[0]) > 40
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from bpe_spark.engine.budget import Budget, give_back
 from bpe_spark.engine.failures import CarriedError, unexpected
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.cache import when_compiling
-from bpe_spark.kernels.words import Words, batched
-from bpe_spark.storage.shards import Shard, read_each, write_words
+from bpe_spark.kernels.words import Words
+from bpe_spark.storage.shards import Shard, ShardWriter, read_each
 from bpe_spark.storage.workspace import Workspace
 
 _COMPILING = "compiling"
@@ -57,11 +57,13 @@ class Task:
 
     def write(self, pieces: Iterable[Words], *, lasting: bool = False) -> list[Shard]:
         """Store words as shards: of the word table if they are `lasting`, or else as scratch."""
-        name = ("words", "parquet") if lasting else ("scratch", "arrow")
-        return [
-            write_words(self.storage, self.workspace.new_location(*name), batch)
-            for batch in batched(pieces, self.budget.shard)
-        ]
+        with self.writer(lasting=lasting) as writer:
+            writer.add(pieces)
+        return writer.shards
+
+    def writer(self, *, lasting: bool = False) -> ShardWriter:
+        """Does the same, for words that come now and then."""
+        return ShardWriter(self.workspace, self.budget.shard, lasting)
 
 
 def read_beacons(names: Iterable[str]) -> tuple[int, int]:

@@ -1,6 +1,6 @@
 """The two jobs that executors run in each round: count pairs, and count fragments."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from bpe_spark.engine.cluster import Cluster, Task
 from bpe_spark.kernels.table import Table
 from bpe_spark.kernels.words import Words, concatenate
 from bpe_spark.stages import sums
-from bpe_spark.storage.shards import Shard, by_language, total_mass, total_size
+from bpe_spark.storage.shards import Shard, ShardWriter, by_language, total_mass, total_size
 
 # The driver's sample is this share of the table, within limits that keep it useful and quick.
 _SAMPLE_SHARE, _LEAST_SAMPLE, _MOST_SAMPLE = 1 / 256, 1 << 20, 1 << 22
@@ -156,26 +156,6 @@ def _joined(samples: Sequence[WordSample]) -> WordSample:
     return WordSample(words, sum(sample.of for sample in samples))
 
 
-class _Scratch:
-    """Stores what several languages yield, in as few files as one would take."""
-
-    def __init__(self, task: Task, groups: int) -> None:
-        self._task, self._groups = task, groups
-        self._waiting: list[Words] = []
-        self.shards: list[Shard] = []
-
-    def add(self, pieces: Iterable[Words], group: int) -> None:
-        for piece in pieces:
-            self._waiting.append(tagged(piece, group, self._groups))
-            if sum(each.nbytes for each in self._waiting) >= self._task.budget.shard:
-                self.flush()
-
-    def flush(self) -> list[Shard]:
-        self.shards += self._task.write(self._waiting)
-        self._waiting = []
-        return self.shards
-
-
 @dataclass(frozen=True)
 class _ApplyAndCount:
     """Bring shards up to date, store them if that merged anything, and count their pairs."""
@@ -189,12 +169,12 @@ class _ApplyAndCount:
 
     def __call__(self, task: Task, shards: list[Shard]) -> tuple[list[_Share], list[Shard]]:
         update = self.view.updater(int(task.budget.tables * _MERGER_SHARE), total_size(shards))
-        pairs = _Scratch(task, self.groups.choosing)
-        shares = [self._share(task, own, update, pairs) for own in by_language(shards).values()]
-        return shares, pairs.flush()
+        with task.writer() as pairs:
+            shares = [self._share(task, own, update, pairs) for own in by_language(shards).values()]
+        return shares, pairs.shards
 
     def _share(
-        self, task: Task, shards: list[Shard], update: Callable[[Words], Words], pairs: _Scratch
+        self, task: Task, shards: list[Shard], update: Callable[[Words], Words], pairs: ShardWriter
     ) -> _Share:
         language = shards[0].language
         group, counter = self.groups.of_language[language], None
@@ -208,11 +188,11 @@ class _ApplyAndCount:
         def store(pieces: Iterator[Words]) -> None:
             short_enough = self.vocabulary.short_enough
             kept = (piece.take(np.flatnonzero(short_enough(as_pairs(piece)))) for piece in pieces)
-            pairs.add(kept, group or 0)
+            pairs.add(tagged(piece, group or 0, self.groups.choosing) for piece in kept)
 
         def rewritten() -> Iterator[Words]:
-            for shard in task.read(shards):
-                for words in map(update, shard.parts(_PART_SYMBOLS)):
+            for block in task.read(shards):
+                for words in map(update, block.parts(_PART_SYMBOLS)):
                     if counter:
                         store(counter.count(words))
                     head = words.head(int(words.size * self.sampled) + 1)
@@ -235,15 +215,16 @@ def _cut_and_count(
     largest = max(map(total_size, languages.values()))
     memory, most = int(task.budget.tables * _FRAGMENTS_SHARE), min(largest, room) // 2
     table = Table(view.dtype, memory, most, grows=True)
-    update, fragments = view.updater(0, largest), _Scratch(task, groups.size)
-    for language, own in languages.items():
-        group = groups.of_language[language] or 0
-        for words in task.read(own):
-            fragments.add(count_fragments(update(words), hot, table), group)
-            if total_size(fragments.shards) > _HOPELESS * room:
-                return fragments.shards, False
-        fragments.add(table.drain(), group)
-    return fragments.flush(), True
+    update = view.updater(0, largest)
+    with task.writer() as fragments:
+        for language, own in languages.items():
+            tag = partial(tagged, group=groups.of_language[language] or 0, groups=groups.size)
+            for words in task.read(own):
+                fragments.add(map(tag, count_fragments(update(words), hot, table)))
+                if total_size(fragments.shards) > _HOPELESS * room:
+                    return fragments.shards, False
+            fragments.add(map(tag, table.drain()))
+    return fragments.shards, True
 
 
 def _rank(cluster: Cluster, name: str, parts: list[Shard], groups: int, most: int) -> list[Words]:

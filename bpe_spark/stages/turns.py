@@ -12,7 +12,7 @@ from bpe_spark.engine.cluster import Cluster, Task
 from bpe_spark.stages.merge_log import NO_LANGUAGE, MergeLog
 from bpe_spark.stages.round_jobs import Groups, Start
 from bpe_spark.storage.records import Json
-from bpe_spark.storage.shards import Shard
+from bpe_spark.storage.shards import Shard, by_language
 
 # A round ends when any one band runs out, so even a language that had no turn lately gets this
 # part of an even share.
@@ -91,10 +91,11 @@ class ParityTurns(Turns):
 
 
 def _measure(start: Start, task: Task, shards: list[Shard]) -> list[tuple[int, tuple[int, int]]]:
-    """Each shard's language, its tokens before any merge, and those that spelling leaves out."""
+    """Each block's language, its tokens before any merge, and those that spelling leaves out."""
     found = []
-    for shard, words in zip(shards, task.read(shards), strict=True):
-        tokens = start.unmerged(words) if start.unmerged else words.mass
-        left_out = 0 if start.segments else tokens - start.spell(words).mass
-        found.append((shard.language, (tokens, left_out)))
+    for language, own in by_language(shards).items():
+        for words in task.read(own):
+            tokens = start.unmerged(words) if start.unmerged else words.mass
+            left_out = 0 if start.segments else tokens - start.spell(words).mass
+            found.append((language, (tokens, left_out)))
     return found

@@ -92,14 +92,19 @@ def commit_table(checkpoints: Checkpoints, name: str, table: WordTable) -> None:
 
 def summed_table(cluster: Cluster, table: WordTable) -> WordTable:
     """The same table with each word once in each language."""
-    task, shards = cluster.local_task(), []
+    shards = []
     for language, own in by_language(table.shards).items():
         if sums.is_small(cluster, own):
-            summed = _write_lasting(task, sums.sum_here(task, own))
+            size = total_size(own)
+            (summed,) = cluster.map("summing words", _sum_lasting, [own], size, "symbols")
         else:
             summed = sums.shuffle_sum(cluster, "summing words", own, _write_lasting)
         shards += [shard._replace(language=language) for shard in summed]
     return table._replace(shards=shards, distinct=sum(shard.rows for shard in shards))
+
+
+def _sum_lasting(task: Task, shards: list[Shard]) -> list[Shard]:
+    return _write_lasting(task, sums.sum_here(task, shards))
 
 
 def _write_lasting(task: Task, pieces: Iterator[Words]) -> list[Shard]:

@@ -64,6 +64,13 @@ class Storage:
         with self._telling_if_missing(location), system.open_input_file(path) as file:
             return file.read_buffer()
 
+    def read_part(self, location: str, offset: int, size: int) -> pa.Buffer:
+        """Fewer bytes if the file ends sooner."""
+        system, path = self.resolve(location)
+        with self._telling_if_missing(location), system.open_input_file(path) as file:
+            file.seek(min(offset, file.size()))
+            return file.read_buffer(size)
+
     @contextmanager
     def create(self, location: str) -> Iterator[pa.NativeFile]:
         """Write a file that appears whole or not at all."""
