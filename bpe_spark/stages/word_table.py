@@ -85,7 +85,7 @@ def commit_table(checkpoints: Checkpoints, name: str, table: WordTable) -> None:
         return shard.location.rpartition("/")[0] == checkpoints.workspace.folder
 
     ours = list(filter(is_ours, table.shards))
-    outside = [shard._asdict() for shard in table.shards if not is_ours(shard)]
+    outside = [shard.as_record() for shard in table.shards if not is_ours(shard)]
     facts = {fact: getattr(table, fact) for fact in WordTable._fields[1:]}
     checkpoints.commit(name, ours, facts | {"stored_counts": outside})
 

@@ -20,7 +20,7 @@ from bpe_spark.kernels.words import (
     to_strings,
 )
 from bpe_spark.storage.files import Storage
-from bpe_spark.storage.records import checksum
+from bpe_spark.storage.records import Json, checksum
 from bpe_spark.storage.workspace import Workspace
 
 _AHEAD_BYTES = 16 << 20
@@ -50,6 +50,11 @@ class Shard(NamedTuple):
     """Under parity, the number of the source that its words are from."""
     blocks: Sequence[Block] = ()
     """If there are any, the file is read by them, and has no `checksum` of its own."""
+
+    def as_record(self) -> Json:
+        """What `Shard(**record)` takes. Fields that most files have no use for are left out."""
+        unused = [name for name in ("language", "blocks") if not getattr(self, name)]
+        return {name: value for name, value in self._asdict().items() if name not in unused}
 
 
 def total_size(shards: Iterable[Shard]) -> int:
