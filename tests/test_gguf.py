@@ -14,6 +14,7 @@ import bpe_spark
 from bpe_spark import BpeSparkError
 from bpe_spark.cli import main
 from bpe_spark.commands.check.texts import BUILT_IN
+from bpe_spark.commands.gguf.vocabulary import vocabulary_of
 
 SOURCE = os.environ.get("LLAMA_CPP", "")
 needs_llama = pytest.mark.skipif(
@@ -78,6 +79,13 @@ def test_llama_cpp_gives_our_ids(model, options):
     assert_same_ids(convert(folder), folder)
 
 
+def test_a_tag_that_no_text_gives_is_kept_from_llama_cpp(train):
+    spec = train(iter(TEXTS), vocab_size=300, user_tokens=["<td>"]).spec
+    spec["model"]["vocab"]["</s>"] = 300
+    tokens = vocabulary_of(spec)["tokens"]
+    assert tokens[0] == ("<td>", 0, "USER_DEFINED") and tokens[300] is None and all(tokens[:300])
+
+
 @needs_llama
 def test_other_ids_leave_no_file(model, tmp_path):
     # llama.cpp looks for the longest added token first, and not for the leftmost.
@@ -98,7 +106,7 @@ def test_other_ids_leave_no_file(model, tmp_path):
         ({"add_prefix_space": True}, "no split that is the same"),
         ({"normalize": "nfc"}, "assume_normalized=True"),
         ({"special_tokens": ["<mask>"]}, "takes the white space"),
-        ({"model": "unigram"}, "neither byte-level BPE"),
+        ({"model": "unigram"}, "exact only for BPE"),
         ({"model": "char-bpe", "digits": 3}, "does not split text"),
     ],
 )

@@ -76,6 +76,17 @@ def test_the_roles_are_named_and_a_missing_unknown_token_comes_last(train):
     assert {processor.id_to_piece(id_): id_ for id_ in range(len(tokenizer))} == tokenizer.vocab
 
 
+def test_a_base_with_no_split_keeps_the_file_if_its_merges_allow(train, tmp_path):
+    spec = train(iter(CODE), model="char-bpe", add_prefix_space=True, vocab_size=600).spec
+    Tokenizer(spec | {"pre_tokenizer": None}).save(tmp_path / "base")
+    extended = train(iter(TEXTS), base=tmp_path / "base", output=tmp_path / "t")
+    processor = SentencePieceProcessor(str(tmp_path / "t" / "tokenizer.model"))
+    assert processor.encode(TEXTS) == extended.encode_batch(TEXTS)
+    unmerged = spec["model"] | {"merges": spec["model"]["merges"][1:]}
+    _, left_out = Tokenizer(spec | {"pre_tokenizer": None, "model": unmerged}).files()
+    assert "other tokens" in left_out["tokenizer.model"]
+
+
 @pytest.mark.parametrize(
     ("options", "reason"),
     [

@@ -73,6 +73,11 @@ def cuts_no_token(spec: Json) -> bool:
     return splits in ([saved], [split_step(_SINGLE_DIGITS), saved])
 
 
+def never_splits(spec: Json) -> bool:
+    """As Llama 2's file. Gemma's splits at spaces, of which its normaliser has left none."""
+    return all(step.get("pattern") == {"String": " "} for step in steps(spec.get("pre_tokenizer")))
+
+
 def user_score(token: str) -> float:
     """A Unigram score that always wins, and by more than those of any tokens within `token`."""
     return _USER_SCORE * (2 * len(token) - 1)

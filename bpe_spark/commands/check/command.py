@@ -1,11 +1,11 @@
 """The `check` command: load a folder in each library, and compare the ids with its own."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 
-import msgspec
 import pyarrow as pa
 
 from bpe_spark.commands.calls import python_call
@@ -16,7 +16,7 @@ from bpe_spark.progress import counted
 from bpe_spark.settings.runtimes import CheckRequest
 from bpe_spark.storage.files import Location, Storage
 from bpe_spark.tokenizer.encoder import Encoder
-from bpe_spark.tokenizer.folder import SPEC, Folder
+from bpe_spark.tokenizer.folder import MODEL_CONFIG, SPEC, Folder
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 _TEXTS_AT_ONCE = 2000
@@ -54,7 +54,10 @@ check = python_call("check", CheckRequest, run)
 def check_folder(name: Location, text_file: Location | None, storage: Storage) -> Agreement:
     folder = Folder.read(name, storage)
     folder.contents()  # Refuses a broken file.
-    tokenizer = Tokenizer(msgspec.json.decode(folder.files[SPEC]))
+    model_config = folder.location.removesuffix(SPEC) + MODEL_CONFIG
+    if storage.size(model_config) is not None:
+        folder.files[MODEL_CONFIG] = storage.read(model_config).to_pybytes()
+    tokenizer = Tokenizer(json.loads(folder.files[SPEC]))
     every = texts.lines_of(texts.read(text_file, storage)) + texts.of_tokenizer(tokenizer)
     spelled = Encoder(tokenizer.spec).special_texts(pa.array(every, pa.string()))
     plain = [text for text, specials in zip(every, spelled, strict=True) if not specials]

@@ -1,6 +1,5 @@
 """The libraries that read a tokenizer's folder, each loaded as its users would load it."""
 
-import json
 import os
 from base64 import b64decode
 from collections.abc import Callable
@@ -56,8 +55,7 @@ def _auto_tokenizer(folder: Folder, spec: Json) -> Loaded:
     from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
     with TemporaryDirectory() as copy:  # The folder may be in an object store.
-        model = {MODEL_CONFIG: json.dumps(folder.model_config).encode()}
-        for name, content in (folder.files | (model if folder.model_config else {})).items():
+        for name, content in folder.files.items():
             Path(copy, name).parent.mkdir(exist_ok=True)
             Path(copy, name).write_bytes(content)
         tokenizer: Any = AutoTokenizer.from_pretrained(copy, trust_remote_code=False)
@@ -68,7 +66,7 @@ def _auto_tokenizer(folder: Folder, spec: Json) -> Loaded:
 
     way_out = "Make the folder's other files, such as tokenizer_config.json, agree with it."
     if type(tokenizer) is not PreTrainedTokenizerFast:
-        kind = folder.model_config.get("model_type")
+        kind = folder.parsed(MODEL_CONFIG).get("model_type")
         way_out = (
             f"It loads the folder as a {type(tokenizer).__name__}"
             + (f", beside a {MODEL_CONFIG} of type {kind}" if kind else "")

@@ -11,6 +11,7 @@ from bpe_spark.tokenizer.user_tokens import overlapping
 
 _MOST_FILE_BYTES = 64 << 20  # The libraries take about a minute each, and it is all in memory.
 _LINES_TOGETHER = 50
+_MOST_ADDED_TOKENS = 1000
 _SHOWN_CHARACTERS, _SHOWN_IDS = 100, 6
 
 SPACED = " a space before, and white space after\n  "
@@ -56,12 +57,17 @@ def lines_of(text: str) -> list[str]:
 def of_tokenizer(tokenizer: Tokenizer) -> list[str]:
     """The built-in texts, its added tokens in several settings, and each other token's text."""
     added = [token["content"] for token in tokenizer.spec["added_tokens"]]
-    settings = [f"a{token}b {token} c{token}{token}\n" for token in added]
-    settings += [f"a{_overlaid(first, second)}b" for first, second in overlapping(added)]
+    settings = [f"a{token}b {token} c{token}{token}\n" for token in _some_of(added)]
+    settings += _some_of([f"a{_overlaid(*pair)}b" for pair in overlapping(added)])
     ids = sorted(set(tokenizer.vocab.values()) - {tokenizer.vocab.get(token) for token in added})
     # Part of a character decodes as U+FFFD.
     own = [text for id_ in ids if "\ufffd" not in (text := tokenizer.decode([id_]))]
     return [*BUILT_IN, *settings, *_in_runs(own, "\n"), *_in_runs(own, " "), *_in_runs(own, "")]
+
+
+def _some_of(texts: list[str]) -> list[str]:
+    """Evenly spread. llama.cpp's time is the product of a text's added tokens and its own."""
+    return texts[:: len(texts) // _MOST_ADDED_TOKENS + 1]
 
 
 def _overlaid(first: str, second: str) -> str:

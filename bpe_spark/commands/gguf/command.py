@@ -22,6 +22,7 @@ from bpe_spark.tokenizer.folder import MODEL_CONFIG
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 _CONVERTER = "convert_hf_to_gguf.py"
+_PROMPT_LENGTH = 200_000  # llama.cpp takes time by the square of the added tokens in a prompt.
 
 
 def run(request: GgufRequest) -> Path:
@@ -40,8 +41,8 @@ def run(request: GgufRequest) -> Path:
     tokenizer, vocabulary = _as_llama_runs_it(request)
     converter = _converter(request)
     program = _program(request.llama_tokenize, "Install llama.cpp, or give --llama-tokenize.")
-    tried = [*filter(None, [texts.read(request.text_file, Storage())])]
-    tried += ["".join(texts.of_tokenizer(tokenizer)), texts.SPACED]
+    given, own = texts.read(request.text_file, Storage()), "".join(texts.of_tokenizer(tokenizer))
+    tried = [*_prompts(given), *_prompts(own), texts.SPACED]
     output.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=f".{output.name}.", dir=output.parent) as scratch:
         progress.say(f"converting {folder}")
@@ -55,6 +56,10 @@ def run(request: GgufRequest) -> Path:
 
 
 gguf = python_call("gguf", GgufRequest, run)
+
+
+def _prompts(text: str) -> list[str]:
+    return [text[at : at + _PROMPT_LENGTH] for at in range(0, len(text), _PROMPT_LENGTH)]
 
 
 def _check_output(output: Path, overwrite: bool) -> None:

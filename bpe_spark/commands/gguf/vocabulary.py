@@ -9,7 +9,7 @@ from bpe_spark.tokenizer.byte_level import spelling_of
 from bpe_spark.tokenizer.exports import Inexpressible
 from bpe_spark.tokenizer.pipeline import UnsupportedPipeline, read_pipeline
 from bpe_spark.tokenizer.sentencepiece_model import pieces_of
-from bpe_spark.tokenizer.sentencepiece_style import cuts_no_token, prefix_space_of
+from bpe_spark.tokenizer.sentencepiece_style import cuts_no_token, never_splits, prefix_space_of
 from bpe_spark.tokenizer.tokenizer_json import (
     is_byte_level,
     merge_pairs,
@@ -40,6 +40,9 @@ _SMOLLM = {
 }
 """SmolLM's own spelling of that split."""
 _WITH_IGNORE_MERGES = {"dbrx": "llama-bpe"}
+_TAG = re.compile(r"<.*[A-Za-z]\|?>")
+"""Such as Qwen's "</s>". No split here leaves one whole, so no text gives it. But llama.cpp would
+take it for a special token and find it in text, so its id is left unused."""
 _RETRAIN = "Train with --pattern gpt2, llama3, qwen2, qwen3.5 or deepseek, or with --model char-bpe"
 
 
@@ -55,7 +58,7 @@ def without_normalizing(spec: Json) -> Json:
 def vocabulary_of(spec: Json) -> Json:
     """What `hook.py` writes. Raises `Inexpressible`."""
     if model_type(spec) != "BPE" or not (is_byte_level(spec) or spec["model"].get("byte_fallback")):
-        raise Inexpressible(f"it is neither byte-level BPE nor BPE with byte fallback. {_RETRAIN}")
+        raise Inexpressible(f"it is exact only for BPE on bytes or with byte fallback. {_RETRAIN}")
     for token in spec["added_tokens"]:
         if token["lstrip"] or token["rstrip"] or token["single_word"]:
             raise Inexpressible(
@@ -66,7 +69,11 @@ def vocabulary_of(spec: Json) -> Json:
     if is_byte_level(spec):
         special = {token["content"]: token["special"] for token in spec["added_tokens"]}
         kinds = {None: "NORMAL", True: "CONTROL", False: "USER_DEFINED"}
-        tokens = {id_: (name, 0.0, kinds[special.get(name)]) for id_, name in names.items()}
+        tokens = {
+            id_: (name, 0.0, kinds[special.get(name)])
+            for id_, name in names.items()
+            if name in special or not _TAG.fullmatch(name)
+        }
         model = _byte_level(spec)
     else:
         # llama.cpp looks for added tokens before it marks spaces, so they keep their own spelling.
@@ -92,9 +99,9 @@ def _byte_level(spec: Json) -> Json:
         patterns = split_patterns(["llama3"])
     name = names.get(patterns or ())
     if not name or any(steps(spec.get("normalizer"))):
-        raise Inexpressible(f"llama.cpp has no split that is the same as its own. {_RETRAIN}")
+        raise Inexpressible(f"it has no split that is the same as this one. {_RETRAIN}")
     if spec["model"].get("ignore_merges") and not (name := _WITH_IGNORE_MERGES.get(name)):
-        raise Inexpressible("llama.cpp has ignore_merges only with the llama3 pattern")
+        raise Inexpressible("it has ignore_merges only with the llama3 pattern")
     merges = [" ".join(pair) for pair in merge_pairs(spec)]
     return {"model": "gpt2", "split": name, "merges": merges, "prefix_space": False}
 
@@ -107,14 +114,10 @@ def _spans_final_line_end(spec: Json) -> bool:
 
 def _on_characters(spec: Json) -> Json:
     prefix_space = prefix_space_of(spec)
-    # Gemma's file splits at spaces, of which its normaliser has left none.
-    at_spaces = [
-        step.get("pattern") == {"String": " "} for step in steps(spec.get("pre_tokenizer"))
-    ]
-    if prefix_space is None or not (cuts_no_token(spec) or all(at_spaces)):
+    if prefix_space is None or not (cuts_no_token(spec) or never_splits(spec)):
         raise Inexpressible(
-            "llama.cpp does not split text for BPE on characters. "
-            "Train it again with this release, and with no --digits over 1"
+            "it does not split text for BPE on characters, or mark spaces in other ways. "
+            "Train a char-bpe with this release, and with no --digits over 1"
         )
     return {"model": "llama", "split": "default", "prefix_space": prefix_space}
 
