@@ -117,7 +117,7 @@ def remove_unrecorded(workspace: Workspace, keep: Iterable[str] = ()) -> None:
 
 def listed(shards: Sequence[Shard]) -> list[Json]:
     """Shards as a record lists them: by bare name, so that their folder may be moved."""
-    return [shard._asdict() | {"location": shard.location.rpartition("/")[2]} for shard in shards]
+    return [shard.as_record() | {"location": shard.location.rpartition("/")[2]} for shard in shards]
 
 
 def located(shards: Sequence[Shard], folder: str) -> list[Shard]:
