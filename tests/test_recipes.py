@@ -47,6 +47,12 @@ def test_numbers_are_cut_into_groups(train, model, digits):
     assert tokenizer.encode("or 1234567 in") == ids
 
 
+def test_superwords_keep_to_the_groups_of_digits(train):
+    tokenizer = train(iter(TEXTS), digits=1, superword_from=600)
+    assert any("Ġ" in name.lstrip("Ġ") for name in tokenizer.vocab)
+    assert not any(re.search("[0-9][0-9]", name) for name in tokenizer.vocab)
+
+
 @pytest.mark.parametrize("model", MODELS)
 def test_user_tokens_are_whole_count_in_the_size_and_are_not_skipped(train, tmp_path, model):
     options = {"special_tokens": ["<s>"], "user_tokens": ["<td>", "    "], "vocab_size": 700}
