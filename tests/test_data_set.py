@@ -96,6 +96,24 @@ def test_shards_of_0_1_open_given_their_tokenizer(tokenizer):
         Shards(STORED / "shards", tokenizer=tokenizer).text(0)
 
 
+def test_another_tokenizer_of_the_same_size_is_a_warning(encode, tokenizer, files, out, capsys):
+    encode(files[0], quiet=True)
+    assert Shards(out, tokenizer=tokenizer).text(0) == LINES[0]
+    Shards(STORED / "shards", tokenizer=STORED / "tokenizer").text(0)
+    assert "warning" not in capsys.readouterr().err
+    Shards(out, tokenizer=bpe_spark.train(iter(LINES), vocab_size=500)).text(0)
+    assert "the text is wrong" in capsys.readouterr().err
+
+
+def test_a_side_that_is_empty_or_absent_is_told_of(encode, files, out, capsys):
+    encode(files[0])
+    with pytest.raises(BpeSparkError, match="without --validation"):
+        Shards(out / "train")
+    encode(iter(["f"]), validation=0.5, overwrite=True)
+    assert "no document fell on the train side" in capsys.readouterr().err
+    assert len(Shards(out / "train")) == 0
+
+
 def test_llmc_has_the_header_that_its_readers_check(encode, files, out):
     manifest = encode(files[0], format="llmc", bos=EOS, shard_mb=None)
     header = np.fromfile(out / "part-00000.bin", np.int32, 256)

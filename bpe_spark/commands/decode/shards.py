@@ -1,5 +1,6 @@
 """`Shards`: a folder of token shards as a sequence of documents."""
 
+import json
 import operator
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
@@ -13,8 +14,10 @@ from bpe_spark.commands.decode.readers import Reader, reader_for
 from bpe_spark.commands.encode.folder import MANIFEST, SIDES, TOKENIZER_FILE
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.jit import Array
+from bpe_spark.progress import Progress
 from bpe_spark.storage.files import Location, Storage, absolute
-from bpe_spark.storage.records import Json
+from bpe_spark.storage.records import Json, checksum
+from bpe_spark.tokenizer.folder import SPEC
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 # A Parquet reader holds a row group, of up to 64 MB. The others hold at most an index.
@@ -46,8 +49,13 @@ class Shards:
                 "Name the output folder of `bpe-spark encode`."
             )
         self.manifest: Json = manifest
+        if side and not manifest.get("validation_share"):
+            raise BpeSparkError(
+                f"{self._folder} was encoded without --validation, so it has no {side}. "
+                "Name that folder itself."
+            )
         own = (shard for shard in manifest["shards"] if shard["name"].startswith(side))
-        self._shards = sorted(own, key=lambda shard: shard["name"])
+        self._shards = sorted(own, key=lambda shard: shard["name"].rpartition("/")[0])
         self._firsts = list(accumulate((shard["documents"] for shard in self._shards), initial=0))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -88,15 +96,26 @@ class Shards:
                 f"{self._folder} keeps no tokenizer. Name the one that it was encoded with, "
                 f"{self.manifest['tokenizer']['name']}, with --tokenizer."
             )
+        if given is None:
+            return Tokenizer.load(kept, storage=self._storage)
         if not isinstance(given, Tokenizer):
-            given = Tokenizer.load(given or kept, storage=self._storage)
+            given = Tokenizer.load(given, storage=self._storage)
+        if self.manifest["tokenizer"]["checksum"] not in _checksums(given):
+            self._check_stand_in(given)
+        return given
+
+    def _check_stand_in(self, given: Tokenizer) -> None:
+        """A file that was saved again differs but has the same ids, so only its size is proof."""
         size, wanted = max(given.vocab.values()) + 1, self.manifest["tokenizer"]["vocab_size"]
         if size != wanted:
             raise BpeSparkError(
                 f"the tokenizer has {size:,} ids, but {self._folder} was encoded with one of "
                 f"{wanted:,}. Give that one."
             )
-        return given
+        Progress().warn(
+            f"{self._folder} was encoded with another file than this tokenizer's. "
+            "Unless both have the same ids, the text is wrong."
+        )
 
     def _ids(self, document: int) -> Array:
         number = bisect_right(self._firsts, document) - 1
@@ -121,3 +140,10 @@ class Shards:
             return system.open_input_file(path)
 
         return reader_for(open_file, shard, self.manifest)
+
+
+def _checksums(tokenizer: Tokenizer) -> Iterator[str]:
+    """Those by which a manifest may know it. Release 0.1.0 read `tokenizer.json` alone."""
+    yield checksum(tokenizer.file())
+    folder = tokenizer.provenance.folder
+    yield checksum(json.dumps(folder.parsed(SPEC) if folder else tokenizer.spec).encode())

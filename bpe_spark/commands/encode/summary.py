@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from bpe_spark.commands.encode.folder import VALIDATION
+from bpe_spark.commands.encode.folder import TRAIN, VALIDATION
 from bpe_spark.progress import Progress, counted
 from bpe_spark.settings.encoding import EncodeOptions
 from bpe_spark.stages.sources import Source
@@ -16,8 +16,9 @@ def summarise(progress: Progress, manifest: Json, wanted: EncodeOptions, source:
             f"{unknown:,} tokens, {unknown / manifest['tokens']:.2%} of all, are the unknown "
             "token, so their text is lost. A tokenizer that covers this text would keep it."
         )
-    if wanted.validation and VALIDATION not in manifest:
-        progress.warn("no document fell on the validation side. Give a larger --validation.")
+    for side, share in ((VALIDATION, "larger"), (TRAIN, "smaller")):
+        if wanted.validation and side not in manifest:
+            progress.warn(f"no document fell on the {side} side. Give a {share} --validation.")
     for remark in _remarks(manifest, wanted, source):
         progress.say(remark)
     held_out = manifest.get(VALIDATION)
