@@ -97,6 +97,12 @@ def test_text_in_the_output_folder_is_read_and_results_are_not(tmp_path, train):
     assert source_of(corpus / "**/*.txt").files == before.files
 
 
+def test_a_users_plan_among_checkpoints_is_text(tmp_path):
+    (tmp_path / "checkpoints").mkdir()
+    (tmp_path / "checkpoints/plan.json").write_text('{"text": "Buy figs."}')
+    assert len(source_of(tmp_path).files) == 1
+
+
 def test_results_of_the_first_release_are_passed_over(tmp_path):
     shutil.copytree(STORED, tmp_path / "old")
     # Unfinished runs, and a user's files under names like ours.

@@ -22,13 +22,14 @@ _RECORDS = {
 }
 _WORK_FOLDERS = ("/checkpoints", "/_work", "/_evaluating")
 _WORK_MARKERS = {"bpe-spark.lock", "bpe-spark.owner", "bpe-spark.json"}
-_SCRATCH = re.compile(r"bpe-spark\..+|[a-z]+-[0-9a-f]{32}\b.*|plan\.json")
+_SCRATCH = re.compile(r"bpe-spark\..+|[a-z]+-[0-9a-f]{32}\b.*")
 
 
 def scratch_in(folder: str, names: Set[str]) -> set[str]:
     """Those of a folder's `names` that are checkpoints or scratch of a run."""
     if folder.endswith(_WORK_FOLDERS) or names & _WORK_MARKERS:
-        return set(filter(_SCRATCH.fullmatch, names))
+        plan = names & {"plan.json"} if folder.endswith("/_work") else ()
+        return {*filter(_SCRATCH.fullmatch, names), *plan}
     return set()
 
 
