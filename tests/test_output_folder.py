@@ -204,6 +204,20 @@ def test_kept_checkpoints_serve_a_larger_size(train, out, capsys):
     assert larger.merges == train(vocab_size=500, output=None).merges
 
 
+def test_a_rerun_says_that_it_removes_kept_checkpoints(train, out, capsys):
+    train(keep_checkpoints=True)
+    train(quiet=True)
+    assert "removing the checkpoints" in capsys.readouterr().err
+    assert not (out / "checkpoints").exists()
+
+
+def test_another_format_for_the_same_file_is_another_run(train, tmp_path):
+    (records := tmp_path / "a.jsonl").write_text('{"text": "figs and figs"}\n' * 3)
+    train(records)
+    with pytest.raises(BpeSparkError, match="already holds another"):
+        train(records, input_format="text")
+
+
 def test_other_sizes_replace_all_of_the_earlier_ones(train, out):
     train(vocab_size=[300, 400])
     train(vocab_size=[400, 500], overwrite=True)
@@ -218,6 +232,7 @@ def test_other_sizes_replace_all_of_the_earlier_ones(train, out):
         {"seed": 5, "sample": 1, "temperature": 1},
         {"special_tokens": [], "eos_token": "</s>"},
         {"encoding": "UTF8", "weights": [1.0]},
+        {"input_format": "text"},
     ],
 )
 def test_another_spelling_resumes(train, interrupted, capsys, spelling):

@@ -68,12 +68,18 @@ class Source:
         locations = locations if as_spelled else real_locations(locations)
         if self.stored:
             return known | {"folder": locations[0], "key": self.stored.record["key"]}
-        files = [
-            # A link's own name gives the format, which its target's may not.
-            [real, file.size, file.modified] + [file.format, file.codec] * _is_renamed(file, real)
-            for real, file in zip(locations, self.files, strict=True)
+        options = asdict(self.options)
+        files: list[list[Any]] = [
+            [location, file.size, file.modified]
+            for location, file in zip(locations, self.files, strict=True)
         ]
-        return known | {"options": asdict(self.options), "files": files}
+        if not as_spelled:  # What counts is how each file is read, whatever decided that.
+            del options["input_format"]
+            for stamp, file in zip(files, self.files, strict=True):
+                named = Name.of(stamp[0])
+                if (named.format, named.codec) != (file.format, file.codec):
+                    stamp += [file.format, file.codec]
+        return known | {"options": options, "files": files}
 
 
 def real_locations(locations: Sequence[str]) -> list[str]:
@@ -87,13 +93,6 @@ def real_locations(locations: Sequence[str]) -> list[str]:
         return f"{real_folder(folder or '/').rstrip('/')}/{name}"
 
     return [location if is_remote(location) else resolved(location) for location in locations]
-
-
-def _is_renamed(file: InputFile, real: str) -> bool:
-    if real == file.location:
-        return False
-    link, target = Name.of(file.location), Name.of(real)
-    return (link.format, link.codec) != (target.format, target.codec)
 
 
 def memory_left(sources: Sequence[Source], memory: int) -> int:

@@ -41,9 +41,15 @@ def make_tokenizers(
         sizes = job.model.sizes
         folder = TrainedFolder(job, sizes, job.model.file_names)
         folder.check()
-        tokenizers = folder.finished() or _train(request, job, folder, started)
+        finished, workspace = folder.finished(), job.cluster.workspace
+        tokenizers = finished or _train(request, job, folder, started)
         if not request.keep_checkpoints:
-            remove_checkpoints(job.cluster.workspace)
+            if finished and workspace.scratch_files():
+                job.cluster.progress.warn(
+                    f"removing the checkpoints in {workspace.folder}, which hold text of the "
+                    "corpus. They stay only with --keep-checkpoints."
+                )
+            remove_checkpoints(workspace)
     if request.output is not None:
         folder.check_beside_model()
     return tokenizers if isinstance(request.vocab_size, Sequence) else tokenizers[sizes[0]]
