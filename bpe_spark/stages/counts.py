@@ -46,5 +46,5 @@ def read_counts(storage: Storage, folder: str) -> StoredCounts | None:
 
 def counts_record(shards: Mapping[str, Shard], text: TextOptions, split: SplitSettings) -> Json:
     """What `read_counts` needs, for shards by their names in the folder."""
-    files = [shard._replace(location=name)._asdict() for name, shard in shards.items()]
+    files = [shard._replace(location=name).as_record() for name, shard in shards.items()]
     return {"finished": True, "text": asdict(text), "split": asdict(split), "files": files}
