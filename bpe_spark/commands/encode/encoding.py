@@ -33,10 +33,12 @@ class Encoding(NamedTuple):
     records: PartRecords
     validation: float | None = None
     splits_special_tokens: bool = False
+    gpus: int | None = None
+    """How many of this machine's to use, if the encoder runs on them and Spark gives none."""
 
     def part(self, task: Task, batches: Iterable[pa.RecordBatch], tally: Tally) -> Part:
         found: Counter[str] = Counter()
-        encoded = (self._encoded(batch, found) for batch in batches)
+        encoded = (self._counted(*each, found) for each in self.encoder.encode_batches(batches))
         if not self.validation:
             shards = self.form.write(task.workspace, (each.as_batch() for each in encoded))
             return Part(shards, tally, **found)
@@ -47,9 +49,10 @@ class Encoding(NamedTuple):
             shards += self.form.write(task.workspace, waiting.batches(), VALIDATION)
         return Part(shards, tally, **found)
 
-    def _encoded(self, batch: pa.RecordBatch, found: Counter[str]) -> "_Encoded":
+    def _counted(
+        self, batch: pa.RecordBatch, ids: Array, offsets: Array, found: Counter[str]
+    ) -> "_Encoded":
         encoder, documents = self.encoder, batch.column(0)
-        ids, offsets = encoder.encode(documents)
         if self.splits_special_tokens:
             found["special_texts"] += int(encoder.special_texts(documents).sum())
         if encoder.unknown_id is not None:

@@ -1,6 +1,6 @@
 """The jobs that encode: the parts of files, or a DataFrame into shards or in place."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from bpe_spark.commands.encode.encoding import Encoding
 from bpe_spark.commands.encode.folder import Part
+from bpe_spark.commands.encode.gpus import on_gpu
 from bpe_spark.commands.encode.parquet import IDS
 from bpe_spark.commands.encode.writers import encoded_batch
 from bpe_spark.corpus.columns import text_holders
@@ -19,6 +20,7 @@ from bpe_spark.settings.reading import ReadOptions
 from bpe_spark.stages.reading import frame_documents, map_frame, read_ranges
 from bpe_spark.stages.sources import Source
 from bpe_spark.tokenizer.encoder import Encoder
+from bpe_spark.tokenizer.gpu.encoder import GpuEncoder
 
 
 def encode_files(
@@ -33,15 +35,19 @@ def encode_files(
     ]
     parts.sort(key=lambda part: -sum(map(work_bytes, part[1])))
     splits = [split for _, each in parts for split in each]
-    tasks = min(len(parts), cluster.task_count(sum(map(work_bytes, splits))))
+    tasks = min(len(parts), encoding.gpus or cluster.task_count(sum(map(work_bytes, splits))))
     groups = [sorted(parts[first::tasks]) for first in range(tasks)]
     size = sum(split.end - split.start for split in splits)
-    done = cluster.map("encode", partial(_on_files, encoding), groups, size)
+    if isinstance(encoding.encoder, GpuEncoder):
+        function = partial(on_gpu, _on_files, encoding)
+        done = cluster.map("encode", function, list(enumerate(groups)), size)
+    else:
+        done = cluster.map("encode", partial(_on_files, encoding), groups, size)
     return {number: part for group in done for number, part in group.items()}
 
 
 def _on_files(
-    encoding: Encoding, task: Task, parts: list[tuple[int, list[FileRange]]]
+    encoding: Encoding, task: Task, parts: Iterable[tuple[int, list[FileRange]]]
 ) -> dict[int, Part]:
     done = {}
     for number, splits in parts:
