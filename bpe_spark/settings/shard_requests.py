@@ -6,9 +6,12 @@ from functools import cached_property
 from typing import Annotated, Any
 
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.settings.checks import require_choice
 from bpe_spark.settings.encoding import EncodeOptions
 from bpe_spark.settings.option import Option
 from bpe_spark.settings.requests import CorpusRequest, Request
+
+DEVICES = ("cpu", "cuda")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,8 +22,13 @@ class EncodeRequest(CorpusRequest, EncodeOptions):
         Any, Option("A tokenizer.json, its folder, or a Hugging Face name.", "PATH|NAME")
     ]
     append: Annotated[bool, Option("Add the input files that the finished shards lack.")] = False
+    device: Annotated[
+        str,
+        Option("Encode on CPU cores or on NVIDIA GPUs. The shards are the same.", choices=DEVICES),
+    ] = "cpu"
 
     def __post_init__(self) -> None:
+        require_choice("device", self.device, DEVICES)
         if self.append and self.overwrite:
             raise BpeSparkError(
                 "--append keeps the shards and --overwrite replaces them. Give one."

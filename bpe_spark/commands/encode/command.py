@@ -3,11 +3,13 @@
 import os
 import time
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from bpe_spark.commands.calls import python_call
 from bpe_spark.commands.encode.encoding import Encoding
 from bpe_spark.commands.encode.folder import WORK_FOLDER
+from bpe_spark.commands.encode.gpus import find_gpus, task_gpu
 from bpe_spark.commands.encode.identity import ShardIdentity
 from bpe_spark.commands.encode.output import ShardFolder
 from bpe_spark.commands.encode.parts import with_ids
@@ -36,6 +38,7 @@ from bpe_spark.stages.sources import (
 from bpe_spark.storage.files import Storage
 from bpe_spark.storage.records import Json
 from bpe_spark.tokenizer.encoder import Encoder
+from bpe_spark.tokenizer.gpu.encoder import GpuEncoder
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.version import __version__
 
@@ -51,15 +54,15 @@ def run(request: EncodeRequest) -> Any:
     with open_engine(request.spark or session_of(given), request.master) as engine:
         storage = engine.storage(folder, request.tokenizer, *paths_in(given))
         source = _open(request, given, storage)
-        tokenizer = _load(request.tokenizer, storage)
+        tokenizer = _load(request.tokenizer, storage, request.resources.memory_bytes)
+        gpus = find_gpus(engine) if request.device == "cuda" else None
         if folder is None:
             budget = Budget.of(request.resources.memory_bytes)
             encoder = _encoder(request, request.wanted, tokenizer, source, storage, budget)
             return with_ids(source.frame, encoder.with_threads(engine.task_cores), request.read)
         with working(request, engine, storage, WORK_FOLDER, [source]) as (cluster, (source,)):
-            return _write_shards(
-                request, cluster, ShardIdentity(source, request.wanted, tokenizer), started
-            )
+            identity = ShardIdentity(source, request.wanted, tokenizer)
+            return _write_shards(request, cluster, identity, gpus, started)
 
 
 encode = python_call("encode", EncodeRequest, run)
@@ -89,11 +92,11 @@ def _open(request: EncodeRequest, given: list[tuple[str, Any]], storage: Storage
     return source
 
 
-def _load(tokenizer: Any, storage: Storage) -> Tokenizer:
+def _load(tokenizer: Any, storage: Storage, memory: int) -> Tokenizer:
     if isinstance(tokenizer, Tokenizer):
         return tokenizer
     if isinstance(tokenizer, str | os.PathLike):
-        return Tokenizer.load(tokenizer, storage=storage)
+        return Tokenizer.load(tokenizer, storage=storage, memory=memory)
     raise BpeSparkError(
         f"the tokenizer is a {type(tokenizer).__name__}. Give a path, a Hugging Face name, or a "
         "bpe_spark.Tokenizer."
@@ -108,14 +111,17 @@ def _encoder(
     storage: Storage,
     budget: Budget,
 ) -> Encoder:
-    encoder = Encoder(
+    on_gpu = request.device == "cuda"
+    make = partial(GpuEncoder, choose_gpu=task_gpu) if on_gpu else Encoder
+    encoder = make(
         tokenizer.spec,
         memory=budget.tables,
         bos=wanted.bos,
         eos=wanted.eos,
         split_special_tokens=bool(wanted.split_special_tokens),
     )
-    Progress(request.quiet).say(f"tokenizer: {encoder.vocab_size:,} ids, run by {encoder.engine}")
+    run_by = encoder.engine + (" for CUDA" if on_gpu else "")
+    Progress(request.quiet).say(f"tokenizer: {encoder.vocab_size:,} ids, run by {run_by}")
     if request.split_special_tokens is None and wanted.split_special_tokens:
         refuse_if_common(encoder, source, storage)
     return encoder
@@ -137,7 +143,11 @@ def _admitted(
 
 
 def _write_shards(
-    request: EncodeRequest, cluster: Cluster, identity: ShardIdentity, started: float
+    request: EncodeRequest,
+    cluster: Cluster,
+    identity: ShardIdentity,
+    gpus: int | None,
+    started: float,
 ) -> Json:
     progress, storage = cluster.progress, cluster.workspace.storage
     folder = ShardFolder(cluster, request.overwrite, input_files([identity.source]))
@@ -163,6 +173,7 @@ def _write_shards(
         folder.records("encode"),
         wanted.validation,
         bool(wanted.split_special_tokens),
+        gpus,
     )
     encoded = run_passes(cluster, folder, source, plan, encoding, wanted)
     tally = sum((part.tally for _, part in sorted(encoded.read.items())), Tally())
