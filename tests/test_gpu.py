@@ -159,7 +159,8 @@ def test_other_models_are_refused_by_name(name, cause):
 
 
 @pytest.mark.parametrize("options", [{}, {"format": "megatron", "shuffle": 1, "validation": 0.3}])
-def test_shards_and_manifest_are_the_cpus(lane, tmp_path, options):
+def test_shards_and_manifest_are_the_cpus(lane, monkeypatch, tmp_path, options):
+    monkeypatch.setattr(gpu_encoder, "_gpus", {})
     (tmp_path / "tokenizer.json").write_text(json.dumps(small()))
     for number in range(3):
         (tmp_path / f"{number}.txt").write_text("".join(mixed_text(4, seed=number)))
@@ -171,7 +172,7 @@ def test_shards_and_manifest_are_the_cpus(lane, tmp_path, options):
         files = filter(lambda path: path.is_file(), folder.rglob("*"))
         written.append({path.relative_to(folder): path.read_bytes() for path in files})
     assert written[0] == written[1] and len(written[0]) > 3
-    assert gpu_encoder._gpus
+    assert gpu_encoder._gpus, "no GPU was used"
 
 
 def without_simulator(*command, **variables):

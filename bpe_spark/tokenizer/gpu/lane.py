@@ -1,5 +1,6 @@
 """The host's side of the kernels: a GPU's tables, and the lanes that carry text through it."""
 
+import atexit
 import queue
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -33,27 +34,32 @@ class Gpu:
     """One GPU, for all the threads of a process. Its lanes last as long as it does."""
 
     def __init__(self, number: int, capacity: int) -> None:
-        self._number, self._capacity = number, capacity
+        """It starts CUDA, which numba does not guard. So make one at a time."""
+        self._device, self._capacity = cuda.gpus[number], capacity
         self._idle: queue.LifoQueue[Lane | None] = queue.LifoQueue()
         for _ in range(LANES):
             self._idle.put(None)  # A lane is made only once all the others are busy.
-        self._uploading = threading.Lock()
+        self._allocating = threading.Lock()
         self._latest: tuple[BpeTables, DeviceTables] | None = None
+        # numba frees the arrays at exit, and that needs a context in the main thread.
+        atexit.register(cuda.select_device, number)
 
     @contextmanager
     def lane(self) -> Iterator["Lane"]:
         """Wait for a free one. Within this, the thread's calls to CUDA go to this GPU."""
         lane = self._idle.get()
         try:
-            with cuda.gpus[self._number]:
-                lane = lane or Lane(self._capacity)
+            with self._device:
+                if lane is None:
+                    with self._allocating:
+                        lane = Lane(self._capacity)
                 yield lane
         finally:
             self._idle.put(lane)
 
     def tables(self, tables: BpeTables, automata: Sequence[Automaton]) -> DeviceTables:
         """Call it within `lane`. The latest tokenizer's tables stay on the GPU."""
-        with self._uploading:
+        with self._allocating:
             if self._latest is None or self._latest[0] is not tables:
                 model, cuts = map(_uploaded, merging.laid_out(tables))
                 uploaded = DeviceTables(model, cuts, list(map(_uploaded, automata)))
