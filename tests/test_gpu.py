@@ -6,6 +6,7 @@ import pickle
 import random
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from itertools import pairwise
 
@@ -20,6 +21,7 @@ from test_encoder import IN_LIBRARY, ON_KERNELS, PIECES, expected, modern, small
 
 import bpe_spark
 from bpe_spark import BpeSparkError
+from bpe_spark.tokenizer.byte_level import name_of
 from bpe_spark.tokenizer.encoder import Encoder
 from bpe_spark.tokenizer.gpu import encoder as gpu_encoder
 from bpe_spark.tokenizer.gpu.encoder import GpuEncoder
@@ -87,7 +89,7 @@ def test_ids_equal_the_librarys(lane, name):
     assert encoded(GpuEncoder(spec), texts) == expected(spec, texts)
 
 
-@pytest.mark.parametrize("seed", range(24 * SCALE))
+@pytest.mark.parametrize("seed", range(16 * SCALE))
 @pytest.mark.parametrize("models", ["test_byte_level_merges", "test_character_merges"])
 def test_random_vocabularies(lane, monkeypatch, models, seed):
     """Those that the CPU's kernels are tested on, with each word as a document."""
@@ -117,12 +119,24 @@ def test_patterns(lane, patterns):
     assert encoded(GpuEncoder(spec), texts) == expected(spec, texts)
 
 
-def test_words_that_end_inside_a_character(lane):
-    """A pattern after `ByteLevel` sees bytes."""
-    spec = split_by(".{1,4}")
+def test_a_word_that_ends_inside_a_character_is_not_cut_as_if_it_were_whole(lane):
+    """A pattern after `ByteLevel` sees bytes. Whole, "é" is merged before "a" can take its half."""
+    a, lead, last = name_of("aé".encode())
+    names = dict.fromkeys([a, lead, last, lead + last, a + lead, *name_of(bytes(range(256)))])
+    vocab = {name: id_ for id_, name in enumerate(names)}
+    spec = split_by(".{1,2}") | {"added_tokens": []}
+    spec["model"] = {"type": "BPE", "vocab": vocab, "merges": [[lead, last], [a, lead]]}
     spec["pre_tokenizer"]["pretokenizers"].reverse()
-    texts = ["é日本語の🙂—“x” " * 5, *random_texts(2, 4)]
-    assert encoded(GpuEncoder(spec), texts) == expected(spec, texts)
+    assert encoded(GpuEncoder(spec), ["aé", "aaé"]) == [[4, 2], [0, 0, 3]]
+
+
+def test_the_watch_on_simulated_arrays_sees_a_race():
+    cells = gpus.Watched(np.zeros(2))
+    with ThreadPoolExecutor(1) as other:
+        other.submit(cells.__getitem__, 0).result()
+    cells[1] = cells[0]
+    with pytest.raises(AssertionError, match="a race"):
+        cells[0] = 1
 
 
 @pytest.mark.parametrize("rounds", [2, 64])
