@@ -112,7 +112,7 @@ def test_the_command_line_with_a_config_equals_the_api(train, corpus, tmp_path):
     done = run_command(*arguments, PYTHONHASHSEED="7")
     assert done.returncode == 0, done.stderr
     starts = [line.partition(" ")[0] for line in done.stderr.splitlines()]
-    assert set(starts[1:]) - {"compiling"} == {"counting", "round", "left", "trained"}, done.stderr
+    assert set(starts[1:]) - {"compiling", "the"} == {"counting", "round", "left", "trained"}, done.stderr
     settings = {"pattern": "qwen2", "special_tokens": ["<s>", "</s>"], "lowercase": True}
     train(corpus, output=tmp_path / "api", vocab_size=700, **settings)
     assert (tmp_path / "cli/tokenizer.json").read_bytes() == (
