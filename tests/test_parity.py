@@ -82,6 +82,38 @@ def test_bands_of_any_width_equal_a_naive_trainer(train, small_budget, tmp_path,
     assert ours.merges == naive_merges(texts, wanted, plain=plain, **measure, **limits)
 
 
+@pytest.mark.parametrize(
+    "strains",
+    [
+        {"bpe.pairs._DENSE_IDS": 0, "stages.bands._SLACK_DIVISOR": 1},
+        {
+            "stages.bands._LEAST_HOT": 1,
+            "stages.bands._SYMBOLS_PER_HOT": 200,
+            "stages.bands._LEAST_HOT_EACH": 1,
+        },
+        {"bpe.loop._LEAST_PAIRS": 8, "bpe.loop._LEAST_QUEUE": 1, "bpe.loop._SYMBOLS_PER_PAIR": 15},
+    ],
+    ids=["rare pairs dropped", "short rankings", "few pairs in the loop"],
+)
+def test_no_shortage_changes_a_merge(train, languages, small_budget, monkeypatch, strains):
+    inputs, parallel = languages
+    whole = train(inputs, vocab_size=700, parity=parallel)
+    for name, value in strains.items():
+        monkeypatch.setattr(f"bpe_spark.{name}", value)
+    small_budget(symbols=12_000, tables=1 << 20)
+    assert train(inputs, vocab_size=700, parity=parallel, partitions=2).merges == whole.merges
+
+
+def test_dataframes_are_languages_on_spark(train, spark, languages, small_budget):
+    inputs, parallel = languages
+    texts = {path.stem: path.read_text().splitlines(keepends=True) for path in inputs[2:]}
+    frames = {name: spark.createDataFrame(zip(own), ["text"]) for name, own in texts.items()}
+    small_budget(symbols=6000, tables=50_000)
+    ours = train(frames, vocab_size=300, parity=parallel, partitions=2)
+    translations = [(parallel / path.name).read_text().splitlines(True) for path in inputs[2:]]
+    assert ours.merges == naive_merges(texts.values(), 44, translations, min_frequency=2)
+
+
 def test_a_language_with_over_twice_its_share_is_passed_over(train, languages, tmp_path):
     inputs, _ = languages
     train(inputs, output=tmp_path, vocab_size=356, parity_ratios=[1, 1, 1, 1000])

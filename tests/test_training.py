@@ -10,7 +10,6 @@ from corpora import mixed_text
 from tokenizers import ByteLevelBPETokenizer, Regex, pre_tokenizers
 
 from bpe_spark import BpeSparkError
-from bpe_spark.engine.cluster import Cluster
 from bpe_spark.storage.checkpoints import Checkpoints
 from bpe_spark.text.pattern import PRESETS, resolve
 from bpe_spark.tokenizer.exports import FILES
@@ -66,18 +65,8 @@ def test_a_task_writes_few_files_in_a_round(train, corpus, small_budget, monkeyp
     assert sum(len(shard.blocks) for shard in caches[0]) > 40
 
 
-@pytest.fixture
-def without_spark(monkeypatch):
-    """Run each task on the driver, so that thousands of rounds take seconds."""
-
-    def run_here(cluster, name, function, items, total, unit=None):
-        return [function(cluster.local_task(), item) for item in items]
-
-    monkeypatch.setattr(Cluster, "map", run_here)
-
-
 @pytest.mark.parametrize("seed", range(40))
-def test_bands_of_any_width_equal_a_naive_trainer(train, small_budget, without_spark, seed):
+def test_bands_of_any_width_equal_a_naive_trainer(train, small_budget, seed):
     rng = random.Random(seed)
     letters = "abcdé"[: rng.randint(1, 5)]
     words = ["".join(rng.choices(letters, k=rng.randint(1, 24))) for _ in range(rng.randint(1, 30))]
@@ -96,7 +85,7 @@ def test_bands_of_any_width_equal_a_naive_trainer(train, small_budget, without_s
 
 @pytest.mark.parametrize("share", [1, 4])
 def test_dropping_rare_pairs_changes_no_merge(
-    train, corpus, tmp_path, small_budget, without_spark, monkeypatch, share
+    train, corpus, tmp_path, small_budget, monkeypatch, share
 ):
     monkeypatch.setattr("bpe_spark.bpe.pairs._DENSE_IDS", 0)
     monkeypatch.setattr("bpe_spark.stages.bands._SLACK_DIVISOR", share)
@@ -135,7 +124,7 @@ def test_special_tokens_teach_nothing(train):
     assert tokenizer.vocab["<|endoftext|>"] == 0
 
 
-def test_no_merge_spells_a_special_token(train, small_budget, without_spark):
+def test_no_merge_spells_a_special_token(train, small_budget):
     small_budget(symbols=4)
     tokenizer = train(iter(["EOSX"] * 9 + ["OSX"]), special_tokens=["eo"], lowercase=True)
     assert tokenizer.merges == [("o", "s"), ("os", "x"), ("e", "osx")]
@@ -144,7 +133,7 @@ def test_no_merge_spells_a_special_token(train, small_budget, without_spark):
 
 
 @pytest.mark.parametrize("kind", ["letter", "spaces", "dna", "base64"])
-def test_giant_pre_tokens_are_learned_whole(train, small_budget, without_spark, tmp_path, kind):
+def test_giant_pre_tokens_are_learned_whole(train, small_budget, tmp_path, kind):
     rng, size = random.Random(0), 1 << 20
     line = {
         "letter": "a" * size,

@@ -13,6 +13,7 @@ from bpe_spark.kernels.jit import Array
 from bpe_spark.kernels.table import Table
 from bpe_spark.kernels.words import Words
 
+_SAMPLE_TABLE_BYTES = 128 << 20  # The largest sample's fragments fit, even if none repeats.
 _PRECISION = 1.05  # The search stops once it knows the widest band to within this factor.
 _MARGIN = 1.15  # A band that is a little narrow costs less than one that overflows.
 _LEAST_ERROR, _MOST_ERROR = 0.2, 4.0  # One odd round says little about the next.
@@ -121,7 +122,7 @@ def choose_width(
     """The widest band up to `widest` whose fragments seem to fit `room`, and their likely size."""
     largest = max(sample.words.size for sample in samples)
     dtype = np.result_type(*(sample.words.symbols for sample in samples))
-    table = Table(dtype, 64 * largest + 4096, largest // 8 + 1000, 0.2)
+    table = Table(dtype, _SAMPLE_TABLE_BYTES, largest, grows=True)
 
     def estimate(width: int) -> float:
         hot = PairSet.of(bands.hot(width))

@@ -21,9 +21,13 @@ from bpe_spark.kernels.words import Words, counts_at
 
 PART = 1 << 16
 """Symbols handled at a time: few enough to stay in the CPU's cache between passes."""
-_DENSE_IDS = 1536
+_DENSE_IDS = 1536  # Up to this many tokens, a grid of all pairs (19 MB) beats a hash table.
 _BESIDE_GROWTH = 0.8  # While a table grows, it holds its old slots too.
-_AHEAD = 48
+_MOST_ALLOWANCE = 255  # It is held in a byte.
+_SPARE_ALLOWANCE = 3  # All hashes together may leave this many times the pairs uncounted.
+_ALLOWANCES_SHARE = 1 / 6  # Of a counter's memory.
+_BITS_PER_PAIR, _LEAST_BITS = 64, 1 << 17  # So that about 1% of other pairs pass for a set's own.
+_AHEAD = 48  # Pairs between asking for an allowance and reading it.
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -38,9 +42,10 @@ class PairCounter:
     def __init__(self, tokens: int, memory: int, most_pairs: int, slack: int) -> None:
         self._dtype, dense = id_type(tokens), tokens <= _DENSE_IDS
         self._grid = np.zeros((tokens, tokens) if dense else (0, 0), np.int64)
-        self.lost = allowance = 0 if dense else min(slack, 255)
+        self.lost = allowance = 0 if dense else min(slack, _MOST_ALLOWANCE)
         self._tolerance, self._seen = (slack - allowance) / max(most_pairs, 1), 0
-        cells = min(3 * most_pairs // allowance, memory // 6) if allowance else 0
+        cells = _SPARE_ALLOWANCE * most_pairs // allowance if allowance else 0
+        cells = min(cells, int(memory * _ALLOWANCES_SHARE))
         self._allowances = np.full(1 << max(cells.bit_length() - 1, 1), allowance, np.uint8)
         room = int((memory - self._allowances.nbytes) * _BESIDE_GROWTH)
         self._table = Table(self._dtype, room, 0 if dense else most_pairs, 0, grows=True)
@@ -111,7 +116,7 @@ class PairSet(NamedTuple):
 
     @classmethod
     def of(cls, pairs: Array) -> "PairSet":
-        width = max(18, (64 * len(pairs)).bit_length())
+        width = max(_BITS_PER_PAIR * len(pairs), _LEAST_BITS).bit_length()
         bits = np.zeros(1 << width - 3, np.uint8)
         left, right = pairs.astype(np.uint64).T
         at = (left << np.uint64(32) | right) * _SPREAD >> np.uint64(64 - width)
@@ -120,7 +125,8 @@ class PairSet(NamedTuple):
 
     def runs(self, symbols: Array, offsets: Array) -> tuple[Array, Array]:
         """The starts and ends of the longest stretches of words whose pairs are all in the set."""
-        joined = np.zeros(int(offsets[-1] - offsets[0]) + 66, np.uint8)
+        size = int(offsets[-1] - offsets[0])
+        joined = np.zeros(size + 64 + 2, np.uint8)  # It is read 64 at a time, from up to 2 further.
         return _runs(symbols, offsets, self.bits, self.shift, joined)
 
 

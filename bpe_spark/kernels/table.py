@@ -35,6 +35,8 @@ MAX_WORD_BYTES = 8 << 20
 """The longest pre-token that we accept."""
 NOTHING = np.empty(0, np.int64)
 
+_KEYS, _ARENA_USED, _MOST_KEYS, _MOST_ARENA, _SEED = range(5)  # What `Table._state` holds.
+_USE, _LIMITS = slice(_KEYS, _MOST_KEYS), slice(_MOST_KEYS, _SEED)
 _LOAD = 0.7
 _GROWING_LOAD = 0.5  # Probes get long above this, so a table that may grow does.
 _GROWTH = 4
@@ -47,7 +49,9 @@ _BATCH = 128  # Keys hashed and prefetched before any is looked up.
 _BATCH_WORDS = 3 * _BATCH
 _DRAIN_SLOTS, _DRAIN_BYTES = 1 << 15, 2 << 20  # About the most in one piece that comes out.
 _SIEVE_BITS = 14
-_SIEVE_LIFE = 1 << 22  # Keys after which its cells are dealt anew, as the text may have changed.
+_SIEVE_LIFE = (
+    1 << 22
+)  # Keys after which its cells are given out anew, as the text may have changed.
 _LONG = np.uint64(0xFF << 56)
 _LOW_HALF = np.uint64(0xFFFFFFFF)
 _PLACE = ~_LONG  # The bits of a long key's second word that say where it is in the arena.
@@ -93,7 +97,7 @@ class Table:
         self._sieved = 0
 
     def __len__(self) -> int:
-        return int(self._state[0])
+        return int(self._state[_KEYS])
 
     def add(
         self,
@@ -138,37 +142,39 @@ class Table:
     def drain(self, above: int = 0) -> Iterator[Words]:
         """Empty the table, and yield in pieces the keys whose count is over `above`."""
         self._empty_sieve()
-        step = min(_DRAIN_SLOTS, len(self.slots) * _DRAIN_BYTES // (int(self._state[1]) + 1) + 1)
+        step = min(
+            _DRAIN_SLOTS, len(self.slots) * _DRAIN_BYTES // (int(self._state[_ARENA_USED]) + 1) + 1
+        )
         for first in range(0, len(self.slots) if len(self) else 0, step):
             slots = self.slots[first : first + step]
             data, offsets, counts = _take_out(slots, self._arena, above)
             if len(counts):
                 yield Words(data.view(self.dtype), offsets // self.dtype.itemsize, counts)
-        self._state[:2] = 0
+        self._state[_USE] = 0
 
     def _clear_slots(self, slots: int) -> None:
         self.slots = np.zeros((slots, 3), np.uint64)
-        self._state[2] = slots * (_LOAD if slots == self._most_slots else _GROWING_LOAD)
+        self._state[_MOST_KEYS] = slots * (_LOAD if slots == self._most_slots else _GROWING_LOAD)
 
     def _make_room(self) -> bool:
         """Grow if the slots are full and may, and say whether there is room for another key."""
-        if len(self) >= self._state[2] and len(old := self.slots) < self._most_slots:
+        if len(self) >= self._state[_MOST_KEYS] and len(old := self.slots) < self._most_slots:
             self._clear_slots(min(_GROWTH * len(old), self._most_slots))
-            _move(old, self.slots, self._state[4])
-        return bool((self._state[:2] < self._state[2:4]).all())
+            _move(old, self.slots, self._state[_SEED])
+        return bool((self._state[_USE] < self._state[_LIMITS]).all())
 
     def _empty_sieve(self) -> None:
         if self._sieved:
             keys, counts = self._sieve[self._sieve[:, 1] != 0].T.copy()
             starts = np.arange(0, keys.nbytes, 8, dtype=np.uint32)
             ends = starts + keys.view(np.uint8)[7::8] - np.uint32(1)
-            limits, self._state[2:4] = self._state[2:4].copy(), 1 << 62
+            limits, self._state[_LIMITS] = self._state[_LIMITS].copy(), 1 << 62
             self.add(keys.view(np.uint8), starts, ends, counts.view(np.int64))
-            self._state[2:4], self._sieve[:], self._sieved = limits, 0, 0
+            self._state[_LIMITS], self._sieve[:], self._sieved = limits, 0, 0
 
     def doubled(self) -> "Table":
         """Move the keys to a table with room for twice as many."""
-        slots, arena = 2 * self.slots.nbytes + 48, 2 * int(self._state[1]) + (1 << 20)
+        slots, arena = 2 * self.slots.nbytes + 48, 2 * int(self._state[_ARENA_USED]) + (1 << 20)
         larger = Table(self.dtype, slots + arena, arena_share=arena / (slots + arena))
         for symbols, offsets, counts in self.drain():
             larger.add(symbols, offsets[:-1], offsets[1:], counts)
@@ -176,7 +182,7 @@ class Table:
 
     def clear(self) -> None:
         self.slots[:] = 0
-        self._state[:2] = 0
+        self._state[_USE] = 0
 
 
 def tables_needed(keys: int, key_bytes: int, memory: int) -> int:
@@ -266,10 +272,10 @@ def _add(
     counts: Array,
     places: Array,
 ) -> int:
-    """See `Table.add`. `state` is: keys held, arena used, the limits of those two, the seed."""
+    """See `Table.add`."""
     cell, long_keys, text = pointer(slots), pointer(arena), pointer(data)
     start_of, end_of, count_of = pointer(starts), pointer(ends), pointer(counts)
-    seed, cells = np.uint64(state[4]), slots.size
+    seed, cells = np.uint64(state[_SEED]), slots.size
     keys, place_of = on_stack(_BATCH_WORDS), pointer(places)
     for first in range(0, len(starts), _BATCH):
         rows = min(_BATCH, len(starts) - first)
@@ -287,14 +293,17 @@ def _add(
                 at, size = int64(start_of[first + row]) * width, int64(low & _LOW_HALF)
                 held = cell[slot + 1]
                 if not held:
-                    if state[0] >= state[2] or state[1] >= state[3]:
+                    if (
+                        state[_KEYS] >= state[_MOST_KEYS]
+                        or state[_ARENA_USED] >= state[_MOST_ARENA]
+                    ):
                         return first + row
-                    state[0] += 1
+                    state[_KEYS] += 1
                     cell[slot], cell[slot + 1] = low, high
                     if high == _LONG:
-                        cell[slot + 1] |= np.uint64(state[1])
-                        _copy(text, at, long_keys, state[1], size)
-                        state[1] += size
+                        cell[slot + 1] |= np.uint64(state[_ARENA_USED])
+                        _copy(text, at, long_keys, state[_ARENA_USED], size)
+                        state[_ARENA_USED] += size
                     break
                 alike = cell[slot] == low and high == _LONG and held >= _LONG
                 if alike and _same(text, at, long_keys, int64(held & _PLACE), size):

@@ -66,8 +66,8 @@ def word_table(
     stage = checkpoints.get(name)
     outside = [Shard(**shard) for shard in stage.facts["stored_counts"]] if stage else []
     # Counts that were made again from the same text are in other files.
-    there = {shard.checksum for each in sources if each.stored for shard in each.stored.shards}
-    if stage and all(shard.checksum in there for shard in outside):
+    stored = {shard.checksum for each in sources if each.stored for shard in each.stored.shards}
+    if stage and all(shard.checksum in stored for shard in outside):
         facts = (stage.facts[fact] for fact in WordTable._fields[1:])
         table = WordTable(stage.shards + outside, *facts)
     else:
