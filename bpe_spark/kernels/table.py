@@ -2,10 +2,8 @@
 
 It counts words, fragments and pairs, and caches merged runs. A slot is two uint64 of key and a
 value. A key of up to 15 bytes is held in the slot, with its length in the top byte. A longer key
-is held in an arena, and the slot has half of its hash, its length and its place.
-
-Most occurrences are of a few short keys. When counting, a small sieve in front of the table takes
-those at half the cost: each of its cells belongs to the first short key that hashes to it.
+is held in an arena, and the slot has half of its hash, its length and its place. When counting, a
+sieve stands in front of the table.
 """
 
 import math
@@ -22,13 +20,13 @@ from bpe_spark.kernels.jit import (
     int64,
     kernel,
     load64,
-    lowest_bit,
     mix,
     on_stack,
     pointer,
     prefetch,
     store64,
 )
+from bpe_spark.kernels.sieve import SIEVE_CELLS, sift
 from bpe_spark.kernels.words import Words
 
 MAX_WORD_BYTES = 8 << 20
@@ -48,7 +46,6 @@ _UNEVENNESS = 1.125  # Keys dealt by hash fill some tables more than others.
 _BATCH = 128  # Keys hashed and prefetched before any is looked up.
 _BATCH_WORDS = 3 * _BATCH
 _DRAIN_SLOTS, _DRAIN_BYTES = 1 << 15, 2 << 20  # About the most in one piece that comes out.
-_SIEVE_BITS = 14
 _SIEVE_LIFE = (
     1 << 22
 )  # Keys after which its cells are given out anew, as the text may have changed.
@@ -59,10 +56,6 @@ _ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
 _MASKS = np.array(
     [[(1 << 8 * min(size, 8)) - 1, (1 << 8 * max(size - 8, 0)) - 1] for size in range(17)],
     np.uint64,
-).ravel()
-# For each length, what to keep of eight bytes and what to add. All longer keys come out as _LONG.
-_SHORT_KEYS = np.array(
-    [*([(1 << 8 * size) - 1, size + 1 << 56] for size in range(8)), [0, _LONG]], np.uint64
 ).ravel()
 
 
@@ -93,7 +86,7 @@ class Table:
         self._state = np.array([0, 0, 0, arena, secrets.randbits(63)])
         self._clear_slots(slots)
         # The room that the load limit leaves must take all the sieve's keys.
-        self._sieve = np.zeros(((slots >> _SIEVE_BITS >= 8) << _SIEVE_BITS, 2), np.uint64)
+        self._sieve = np.zeros((SIEVE_CELLS if slots >= 8 * SIEVE_CELLS else 0, 2), np.uint64)
         self._sieved = 0
 
     def __len__(self) -> int:
@@ -131,7 +124,7 @@ class Table:
         if len(self._sieve):
             self._sieved += len(starts)
             data, width = symbols.view(np.uint8), symbols.itemsize
-            starts, ends, counts = _sift(self._sieve, data, width, starts, ends, counts)
+            starts, ends, counts = sift(self._sieve, data, width, starts, ends, counts)
         done = 0
         while True:
             done += self.add(symbols, starts[done:], ends[done:], counts[done:])
@@ -329,50 +322,6 @@ def _move(old: Array, new: Array, seed: int) -> None:
             while cell[slot + 1]:
                 slot = slot + 3 if slot + 3 < new.size else 0
             cell[slot], cell[slot + 1], cell[slot + 2] = low, high, source[at + 2]
-
-
-@kernel
-def _sift(
-    sieve: Array, data: Array, width: int, starts: Array, ends: Array, counts: Array
-) -> tuple[Array, Array, Array]:
-    """Count the keys that have a cell, and return the others. A cell is a key and its count.
-
-    A key is up to 7 bytes, with its length in the top byte. Whether it has a cell cannot be
-    predicted, so 64 keys at a time are tried without a branch, and leave a bit each.
-    """
-    left = np.empty_like(starts), np.empty_like(ends), np.empty_like(counts)
-    cell, text, masks, keys = pointer(sieve), pointer(data), pointer(_SHORT_KEYS), on_stack(128)
-    start_of, end_of, count_of = pointer(starts), pointer(ends), pointer(counts)
-    left_start, left_end, left_count = pointer(left[0]), pointer(left[1]), pointer(left[2])
-    kept = 0
-    for row in range(128):
-        keys[row] = _LONG if row < 64 else 0
-    for first in range(0, len(starts), 64):
-        rows = min(64, len(starts) - first)
-        missed = np.uint64(2**64 - 1) >> np.uint64(64 - rows)
-        if rows == 64 and int64(start_of[first + 63]) * width + 8 <= len(data):
-            for row in range(64):
-                start = int64(start_of[first + row])
-                kind = 2 * min((end_of[first + row] - start) * width, 8)
-                keys[row] = load64(text, start * width) & masks[kind] | masks[kind + 1]
-                keys[row + 64] = keys[row] * _ODD[0] >> np.uint64(64 - _SIEVE_BITS) << np.uint64(1)
-            for row in range(63, -1, -1):
-                home = int64(keys[row + 64])
-                other = np.uint64(cell[home] != keys[row])
-                count = count_of[first + row] if len(counts) else 1
-                cell[home + 1] += np.uint64(count) & other - np.uint64(1)
-                missed = missed + missed + other
-        while missed:
-            row = lowest_bit(missed)
-            missed &= missed - np.uint64(1)
-            left_start[kept], left_end[kept] = start_of[first + row], end_of[first + row]
-            if len(counts):
-                left_count[kept] = count_of[first + row]
-            kept += 1
-            home = int64(keys[row + 64])
-            if not cell[home] and keys[row] != _LONG:
-                cell[home] = keys[row]
-    return left[0][:kept], left[1][:kept], left[2][:kept]
 
 
 @kernel
