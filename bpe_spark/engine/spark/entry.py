@@ -1,5 +1,7 @@
 """The function that Spark runs first in a task."""
 
+import gc
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,6 +23,12 @@ def entry(parcel: Callable[[], Parcel]) -> TaskFunction:
                 f"the driver has bpe-spark {__version__} and an executor has "
                 f"{bpe_spark.__version__}. Install the same one on both"
             )
+        if "bpe_spark.engine.task" not in sys.modules:
+            from bpe_spark.garbage import collector_paused
+
+            with collector_paused():
+                import bpe_spark.engine.task
+            gc.freeze()  # Spark collects after every task, and would scan each module again.
         from bpe_spark.engine.parcel import opened
         from bpe_spark.engine.spark.failures import errors_as_text
 

@@ -38,7 +38,11 @@ _LOCAL = {
     "spark.executorEnv.PYTHONWARNINGS": "ignore",
 }
 # In local mode the JVM only schedules tasks and passes blocks along, so a quick start beats all.
-_QUICK = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData"
+# Verifying the classes in Spark's jars would be a fifth of that start.
+_QUICK = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -XX:+IgnoreUnrecognizedVMOptions "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
 # Spark puts its own logging in place of any that has no appender, and sets a shell's level itself.
 _NO_LOGS = """rootLogger.level = off
 rootLogger.appenderRef.stderr.ref = stderr
