@@ -1,9 +1,11 @@
 """What every command that runs tasks does with its sources and its output folder."""
 
+import errno
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from importlib import metadata
 from typing import Any
 from urllib.parse import unquote
@@ -11,14 +13,18 @@ from urllib.parse import unquote
 from bpe_spark.engine.budget import Budget
 from bpe_spark.engine.cluster import Cluster, Task
 from bpe_spark.engine.engine import Engine
+from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.cache import when_compiling
 from bpe_spark.progress import Progress
-from bpe_spark.settings.requests import CorpusRequest
+from bpe_spark.settings.requests import CorpusRequest, CountRequest
+from bpe_spark.settings.shard_requests import EncodeRequest
 from bpe_spark.stages.sources import Source, memory_left, spooled
+from bpe_spark.storage.checkpoints import remove_checkpoints
 from bpe_spark.storage.files import Storage, absolute
 from bpe_spark.storage.output import Move
 from bpe_spark.storage.records import Json
-from bpe_spark.storage.workspace import claim
+from bpe_spark.storage.stores import settings_prefixes
+from bpe_spark.storage.workspace import Workspace, claim
 from bpe_spark.version import __version__
 
 
@@ -36,18 +42,45 @@ def working(
 ) -> Iterator[tuple[Cluster, list[Source]]]:
     """Claim `work_folder` in the output, and yield a cluster and sources that its tasks can read.
 
-    A request with no output works in a temporary folder.
+    A request with no output has a temporary one.
     """
     resources, progress = request.resources, Progress(request.quiet)
+    work_dir = None if request.work_dir is None else absolute(request.work_dir)
+    prefixes = tuple(settings_prefixes(work_dir))
+    if prefixes and not any(name.startswith(prefixes) for name in storage.hadoop):
+        storage = Storage({**storage.hadoop, **engine.storage(work_dir).hadoop})
     with ExitStack() as stack:
         folder = output_folder(request) or stack.enter_context(
             tempfile.TemporaryDirectory(prefix="bpe-spark-")
         )
         stack.enter_context(when_compiling(progress.note_compiling))
-        workspace = stack.enter_context(claim(storage, f"{folder}/{work_folder}"))
+        workspace = stack.enter_context(claim(storage, f"{folder}/{work_folder}", work_dir))
+        _warn_of_work_left(workspace, progress)
+        engine.driver_memory = resources.driver_bytes
         budget = Budget.of(memory_left(sources, resources.memory_bytes))
+        if resources.driver_python_memory:
+            budget = budget._replace(symbols=Budget.of(resources.driver_bytes).symbols)
         cluster = Cluster(engine, workspace, budget, progress, resources.partitions)
-        yield cluster, stack.enter_context(spooled(sources, workspace))
+        tasks_publish = isinstance(request, CountRequest | EncodeRequest)
+        workspace = replace(workspace, tasks_publish=tasks_publish, deleter=cluster.delete)
+        if request.output is None and work_dir:  # No later run could take its checkpoints up.
+            stack.callback(_discard, cluster.workspace)
+        spools = stack.enter_context(spooled(sources, workspace))
+        yield cluster._replace(workspace=workspace), spools
+
+
+def _discard(workspace: Workspace) -> None:
+    with suppress(BpeSparkError, OSError):
+        remove_checkpoints(workspace)
+
+
+def _warn_of_work_left(workspace: Workspace, progress: Progress) -> None:
+    home = workspace.home
+    if home != workspace.folder and replace(workspace, folder=home).scratch_files():
+        progress.warn(
+            f"{home} holds the work of a run without --work-dir, which this one does not use. "
+            "Delete it, or leave --work-dir out to go on from there."
+        )
 
 
 def describe_sources(progress: Progress, sources: Sequence[Source]) -> None:
@@ -71,21 +104,27 @@ def input_files(sources: Sequence[Source], *tokenizers: Any) -> Iterator[str]:
 
 
 def move_into_place(cluster: Cluster, moves: Sequence[Move]) -> None:
-    """An object store has to copy, which is slow enough to be shared among the executors."""
+    """What an object store or a second file system has to copy is shared among the executors."""
     storage = cluster.workspace.storage
-    system, _ = storage.resolve(cluster.workspace.folder)
-    if system.type_name not in ("local", "hdfs"):
-        size = sum(file.size for file, _ in moves)
-        tasks = min(len(moves), cluster.task_count(size))
-        cluster.map("publishing", _copy, [moves[at::tasks] for at in range(tasks)], size)
-        return
-    for file, target in moves:
-        path = storage.resolve(target)[1]
-        system.create_dir(path.rpartition("/")[0])
-        try:  # With a link, a run that stops here still has every file that it recorded.
-            os.link(file.location, target)
-        except OSError:
-            system.move(storage.resolve(file.location)[1], path)
+    if copies := [move for move in moves if not _renamed(storage, move[0].location, move[1])]:
+        size = sum(file.size for file, _ in copies)
+        tasks = min(len(copies), cluster.task_count(size))
+        cluster.map("publishing", _copy, [copies[at::tasks] for at in range(tasks)], size)
+
+
+def _renamed(storage: Storage, source: str, target: str) -> bool:
+    """Give a file its final name, if that takes no copying."""
+    system, path = storage.resolve(target)
+    if system.type_name not in ("local", "hdfs") or not storage.is_one_system(source, target):
+        return False
+    system.create_dir(path.rpartition("/")[0])
+    try:  # With a link, a run that stops here still has every file that it recorded.
+        os.link(source, target)
+    except OSError as error:
+        if error.errno == errno.EXDEV:
+            return False
+        system.move(storage.resolve(source)[1], path)
+    return True
 
 
 def _copy(task: Task, moves: Sequence[Move]) -> None:

@@ -15,7 +15,7 @@ from bpe_spark.engine.interface import Blocks, Engine, Job
 from bpe_spark.engine.task import Step, Task, read_beacons
 from bpe_spark.progress import Progress
 from bpe_spark.storage.shards import Shard
-from bpe_spark.storage.workspace import Workspace
+from bpe_spark.storage.workspace import Workspace, delete_each
 
 __all__ = ["Cluster", "Task"]
 
@@ -23,6 +23,10 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _MOST_TASK_BYTES = 3 << 30
 _LEAST_TASK_BYTES = 1 << 20
+# On a cluster a core gets several tasks, so that others take over the work of a slow executor.
+_CLUSTER_WAVES, _LEAST_WAVE_BYTES = 4, 256 << 20
+_MOST_DRIVER_DELETES = 256  # On an object store these take about as long as a job does.
+_DELETES_IN_TASK = 64
 _WATCH_SECONDS = 0.25
 
 
@@ -47,6 +51,8 @@ class Cluster(NamedTuple):
             return self.partitions
         cores = self.cores(nbytes)
         waves = math.ceil(nbytes / (cores * _MOST_TASK_BYTES))
+        if not self.engine.is_one_machine:
+            waves = max(waves, min(_CLUSTER_WAVES, nbytes // (cores * _LEAST_WAVE_BYTES)))
         return max(1, min(cores * waves, nbytes // _LEAST_TASK_BYTES))
 
     def grouped(self, shards: Sequence[Shard]) -> list[list[Shard]]:
@@ -58,6 +64,15 @@ class Cluster(NamedTuple):
             group.append(shard)
             heapq.heapreplace(groups, (size + shard.size, index, group))
         return [group for _, _, group in groups]
+
+    def delete(self, locations: Sequence[str]) -> None:
+        """Remove files. Each remote one takes a few requests, so tasks share a large number."""
+        count = len(locations)
+        if count <= _MOST_DRIVER_DELETES or "://" not in locations[0]:
+            return delete_each(self.workspace.storage, locations)
+        tasks = min(self.cores(count * self.budget.shard), count // _DELETES_IN_TASK)
+        shares = [locations[first::tasks] for first in range(tasks)]
+        self.map("removing files", _delete, shares, count, "files")
 
     def map(
         self,
@@ -140,6 +155,11 @@ class Cluster(NamedTuple):
                 show(work)
             # On an object store with many tasks, a listing is slow and so should be rare.
             pause = max(_WATCH_SECONDS, 20 * (time.monotonic() - started))
+
+
+def _delete(task: Task, locations: Sequence[str]) -> None:
+    delete_each(task.storage, locations)
+    task.advance(len(locations))
 
 
 def _yielding(

@@ -27,6 +27,8 @@ class Engine(ABC):
     """Spark's master, once Spark has been needed."""
     start_seconds = 0.0
     """How long the caller has waited for the engine to start."""
+    driver_memory = 0
+    """The bytes that the driver may take, if that is more than a task may."""
 
     def __enter__(self) -> Self:
         return self
@@ -38,6 +40,11 @@ class Engine(ABC):
     def task_cores(self) -> int:
         """The cores that one task has to itself."""
         return 1
+
+    @property
+    def is_one_machine(self) -> bool:
+        """Whether no task can be slowed by a machine that the others are not on."""
+        return True
 
     @abstractmethod
     def storage(self, *locations: Any) -> Storage:

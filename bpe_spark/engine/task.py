@@ -91,12 +91,7 @@ class Step:
     def __call__(self, number: int, given: Any) -> Iterator[Any]:
         task = Task(self.workspace, self.budget, self.beacon and f"{self.beacon}-{number}")
         try:
-            # If it is not the driver's any more either, the driver says that instead.
-            if not self.workspace.is_ours():
-                raise BpeSparkError(
-                    f"the executors do not see the driver's {self.workspace.folder}. Put --output "
-                    "on storage that every machine shares: NFS, HDFS or an object store."
-                )
+            self.workspace.check_shared()
             with when_compiling(task.report_compiling):
                 yield from self.function(task, given)
             task.report()

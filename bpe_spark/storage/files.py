@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -20,6 +21,10 @@ Location = str | os.PathLike[str]
 # A secret may hold slashes, so a URI parser would take part of it for the host.
 _CREDENTIALS = re.compile(r"[^/]*:(?!\d+(?:/|$)).*@|.*\?\w+=")
 _DRAFT = re.compile(r"\..+\.[0-9a-f]{32}\.draft")
+# Nobody reads a file whose name is its own until a record names it.
+_OWN_NAME = re.compile(r"[0-9a-f]{32}")
+_NOT_UTF8 = re.compile("[\ud800-\udfff]")  # How Python spells such bytes of a file's name.
+_COPY_BYTES = 8 << 20
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -53,6 +58,8 @@ class Storage:
     def resolve(self, location: str) -> tuple[fs.FileSystem, str]:
         """The file system of `location`, and the path within it."""
         if "://" not in location:
+            if _NOT_UTF8.search(location):
+                raise BpeSparkError(f"the name {location} is not UTF-8. Rename it, or use another.")
             return fs.LocalFileSystem(), location
         scheme, rest = location.split("://", 1)
         authority, _, path = rest.partition("/")
@@ -78,7 +85,9 @@ class Storage:
         folder, _, name = path.rpartition("/")
         # An object appears only when its upload is closed, and renaming it would copy it.
         renames = system.type_name in ("local", "hdfs")
-        draft = f"{folder}/.{name}.{uuid.uuid4().hex}.draft" if renames else path
+        # But on Azure, opening a blob empties it. A copy replaces it in one step, on the server.
+        copies = system.type_name == "abfs" and not _OWN_NAME.search(name)
+        draft = f"{folder}/.{name}.{uuid.uuid4().hex}.draft" if renames or copies else path
         unfinished = False
         try:
             if renames:
@@ -91,9 +100,12 @@ class Storage:
                 self.delete(location)
             if renames:
                 system.move(draft, path)
+            if copies:
+                system.copy_file(draft, path)
+                system.delete_file(draft)
         except BaseException as error:
             # pyarrow cannot abort an upload. But one that fails leaves the earlier object as it is.
-            if renames or unfinished:
+            if draft != path or unfinished:
                 with suppress(OSError):
                     system.delete_file(draft)
             # Within the caller's block, an error may come from what the caller is reading.
@@ -106,14 +118,21 @@ class Storage:
             file.write(content)
 
     def copy(self, source: str, target: str) -> None:
-        """Within one file system. An object store copies without sending the bytes here."""
+        """An object store copies within itself, without sending the bytes here."""
         system, path = self.resolve(source)
-        if system.type_name == "hdfs":  # Which has no copy of its own.
-            return self.write(target, self.read(source))
+        if system.type_name in ("local", "hdfs") or not self.is_one_system(source, target):
+            with system.open_input_stream(path, None) as original, self.create(target) as file:
+                shutil.copyfileobj(original, file, _COPY_BYTES)
+            return
         try:
             system.copy_file(path, self.resolve(target)[1])
         except OSError as error:
             raise write_error(target, error) from None
+
+    def is_one_system(self, location: str, other: str) -> bool:
+        """Whether one connection reaches both."""
+        first, second = self.resolve(location)[0], self.resolve(other)[0]
+        return first is second or bool(first.equals(second))
 
     def size(self, location: str) -> int | None:
         """The bytes in a file, or None if there is no such file."""

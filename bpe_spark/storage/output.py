@@ -261,7 +261,11 @@ class Output:
 
     def _delete(self, names: Sequence[str]) -> None:
         self._guard()
-        delete_each(self.storage, [f"{self.folder}/{name}" for name in names])
+        locations = [f"{self.folder}/{name}" for name in names]
+        if self._workspace:
+            self._workspace.delete(locations)
+        else:
+            delete_each(self.storage, locations)
 
     def _guard(self) -> None:
         if self._workspace:

@@ -136,6 +136,11 @@ def azure_options(container: str, host: str, hadoop: Mapping[str, str]) -> dict[
         "blob_storage_authority": f".blob.{cloud}",
         "dfs_storage_authority": f".dfs.{cloud}",
     }
+    if ":" in (endpoint := setting("abfs.endpoint") or ""):  # Such as Azurite's address and port.
+        scheme = "http" if (setting("always.use.https") or "").lower() == "false" else "https"
+        for service in ("blob", "dfs"):
+            options[f"{service}_storage_authority"] = endpoint
+            options[f"{service}_storage_scheme"] = scheme
     if setting("account.auth.type") == "OAuth":
         options["client_id"] = setting("account.oauth2.client.id")
         tenant = re.search(r"//[^/]+/([^/]+)/", setting("account.oauth2.client.endpoint") or "")

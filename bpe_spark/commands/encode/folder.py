@@ -15,7 +15,7 @@ from bpe_spark.corpus.documents import Tally
 from bpe_spark.storage.ledger import Stamp
 from bpe_spark.storage.output import ResultKind
 from bpe_spark.storage.records import Json, RecordFormat, fingerprint
-from bpe_spark.storage.workspace import Workspace
+from bpe_spark.storage.workspace import Workspace, map_requests
 
 # Spark, pandas and pyarrow pass over names that start with an underscore or a dot.
 MANIFEST = RecordFormat("_manifest.json", "bpe-spark token shards", 1)
@@ -58,10 +58,6 @@ class PartRecords(NamedTuple):
     workspace: Workspace
     key: str
 
-    @property
-    def output(self) -> str:
-        return self.workspace.output
-
     def record(self, number: int) -> RecordFormat:
         return RecordFormat(f"done-{fingerprint([self.key, number])}.json", "bpe-spark part", 1)
 
@@ -80,14 +76,16 @@ class PartRecords(NamedTuple):
             return None
         shards = [TokenShard(**each) for each in stored["shards"]]
         part = Part(shards, Tally(**stored["read"]), *stored.get("found", ()))
-        whole = all(storage.size(f"{self.output}/{n}") == size for n, size in part.sizes.items())
+        parent = self.workspace.parent
+        whole = all(storage.size(f"{parent}/{name}") == size for name, size in part.sizes.items())
         return part if whole else None
 
     def done(self, numbers: Iterable[int]) -> dict[int, Part]:
         """Those of the parts that are done."""
         listing = self.workspace.storage.listing(self.workspace.folder)
-        recorded = (number for number in numbers if self.record(number).file in listing)
-        return {number: part for number in recorded if (part := self.load(number))}
+        recorded = [number for number in numbers if self.record(number).file in listing]
+        parts = map_requests(self.workspace.folder, self.load, recorded)
+        return {number: part for number, part in zip(recorded, parts, strict=True) if part}
 
 
 def intact_parts(manifest: Json, present: Mapping[str, int]) -> dict[int, Part]:

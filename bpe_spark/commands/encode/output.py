@@ -51,7 +51,7 @@ class ShardFolder:
         self._output.protect(inputs)
         self.manifest: Json = {} if overwrite else self._output.record
         """That of the finished shards that this run builds on, or `{}`."""
-        self._stored_plan = PLAN.read_if_intact(workspace.storage, workspace.folder)
+        self._stored_plan = PLAN.read_if_intact(workspace.storage, workspace.home)
         self.repairs = self.appends = False
         self._key, self._plan = workspace.owner, Plan([], [])
         self._files_of_0_1: list[str] = []
@@ -139,7 +139,7 @@ class ShardFolder:
             content = {"key": self._key, "options": identity.options_key, **self._plan._asdict()}
             content["files"] = [file.location for file in source.files]
             content["appends_to"] = self._files_of_0_1
-            PLAN.write(workspace.storage, workspace.folder, content)
+            PLAN.write(workspace.storage, workspace.home, content)
         if self.repairs and self.manifest["plan"] != fingerprint(self._plan.parts):
             lost = min(self._output.recorded.keys() - self._output.present.keys())
             raise BpeSparkError(
@@ -198,17 +198,18 @@ class ShardFolder:
 
     def _staged(self, named: list[Named]) -> dict[str, Staged]:
         """The files that wait in the work folder, by their final names."""
-        storage = self._output.storage
-        listing = storage.listing(self.location)
-        staged = {}
+        storage, staged = self._output.storage, {}
+        waiting_in = self._cluster.workspace.parent
+        listings = {folder: storage.listing(folder) for folder in {self.location, waiting_in}}
         for shard, name, _ in named:
+            folder = self.location if shard.name == name else waiting_in
             for extension, size in shard.files.items():
-                if listing.get(f"{shard.name}.{extension}") != size:
+                file = f"{shard.name}.{extension}"
+                if listings[folder].get(file) != size:
                     raise BpeSparkError(
-                        f"{self.location}/{shard.name} was changed or removed during the run. "
+                        f"{folder}/{shard.name} was changed or removed during the run. "
                         "Run the same command to write it again."
                     )
                 if shard.name != name:
-                    location = f"{self.location}/{shard.name}.{extension}"
-                    staged[f"{name}.{extension}"] = Staged(location, size)
+                    staged[f"{name}.{extension}"] = Staged(f"{folder}/{file}", size)
         return staged

@@ -23,6 +23,7 @@ from bpe_spark.engine.interface import Blocks
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.jit import Array
 from bpe_spark.kernels.words import from_column, to_column
+from bpe_spark.storage.workspace import map_requests
 
 _PILE_BYTES = 32 << 20
 _BATCH_BYTES = 1 << 20
@@ -60,9 +61,7 @@ def shuffled(
     parts = [(number, part.shards) for number, part in sorted(encoded.items()) if part.shards]
     if not missing or not parts:
         return {number: Part([], Tally()) for number in missing}
-    _check_types(
-        cluster.local_task(), shuffle.records, [each for _, all_ in parts for each in all_]
-    )
+    _check_types(cluster.local_task(), [shard for _, shards in parts for shard in shards])
     size = sum(shard.files[SCRATCH] for _, shards in parts for shard in shards)
     tasks = min(len(parts), cluster.task_count(size))
     groups = [parts[first::tasks] for first in range(tasks)]
@@ -72,16 +71,19 @@ def shuffled(
     return {number: Part([], Tally()) for number in missing} | dict(done)
 
 
-def _read(task: Task, records: PartRecords, shard: TokenShard) -> Iterator[pa.RecordBatch]:
-    system, path = task.storage.resolve(f"{records.output}/{shard.name}.{SCRATCH}")
+def _read(task: Task, shard: TokenShard) -> Iterator[pa.RecordBatch]:
+    system, path = task.storage.resolve(f"{task.workspace.parent}/{shard.name}.{SCRATCH}")
     with system.open_input_stream(path, buffer_size=_BATCH_BYTES) as file:
         yield from pa.ipc.open_stream(file)
 
 
-def _check_types(task: Task, records: PartRecords, shards: Sequence[TokenShard]) -> None:
-    schemas = (next(_read(task, records, shard)).schema for shard in shards)
-    if len(first := next(schemas)) == 1:
+def _check_types(task: Task, shards: Sequence[TokenShard]) -> None:
+    def schema_of(shard: TokenShard) -> pa.Schema:
+        return next(_read(task, shard)).schema
+
+    if len(first := schema_of(shards[0])) == 1:
         return
+    schemas = map_requests(task.workspace.folder, schema_of, shards[1:])
     for one, other in (pair for schema in schemas for pair in zip(first, schema, strict=True)):
         if one != other:
             raise BpeSparkError(
@@ -97,7 +99,7 @@ def _deal(
         for number, shards in parts:
             # numpy promises the same raw stream from a bit generator in every version.
             random = np.random.PCG64([shuffle.seed, number])
-            for batch in (each for shard in shards for each in _read(task, shuffle.records, shard)):
+            for batch in (each for shard in shards for each in _read(task, shard)):
                 draws = random.random_raw((batch.num_rows, 2)).T.copy()
                 yield batch.append_column("", to_column(draws[0])).append_column(
                     "", to_column(draws[1])

@@ -8,10 +8,10 @@ import loky
 import psutil
 
 
-def worker_count(memory: int) -> int:
-    """One for each core, as far as `memory` bytes for each, and for the driver, are free."""
+def worker_count(memory: int, driver_memory: int = 0) -> int:
+    """One for each core, as far as `memory` bytes for each are free beside the driver's."""
     free = min([psutil.virtual_memory().available, *container_limits()])
-    return max(1, min(loky.cpu_count(), free // memory - 1))
+    return max(1, min(loky.cpu_count(), (free - max(driver_memory, memory)) // memory))
 
 
 def container_limits(root: Path = Path("/")) -> Iterator[int]:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from bpe_spark.engine import failures
+from bpe_spark.engine.budget import give_back
 from bpe_spark.engine.interface import Engine, Job, TaskFunction
 from bpe_spark.engine.parcel import packed
 from bpe_spark.engine.pool import worker
@@ -106,12 +107,13 @@ class Pool(Engine):
 
     def _count_workers(self, memory: int) -> int:
         """Settled once, since the workers themselves then take from what is free."""
-        self._worker_count = self._worker_count or worker_count(memory)
+        self._worker_count = self._worker_count or worker_count(memory, self.driver_memory)
         return self._worker_count
 
     def _started_workers(self) -> Workers:
         if self._workers is None:
             started = time.monotonic()
+            give_back()  # A forked worker starts with all that the driver holds.
             self._workers = Workers(self._count_workers(self._job.memory), self._folder)
             self.start_seconds += time.monotonic() - started
         return self._workers

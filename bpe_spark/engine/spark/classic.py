@@ -16,7 +16,7 @@ from bpe_spark.engine.interface import Engine, Job, TaskFunction
 from bpe_spark.engine.parcel import packed
 from bpe_spark.engine.spark import start
 from bpe_spark.engine.spark.blocks import Joined, Sliced
-from bpe_spark.engine.spark.cores import cores_in_settings, is_dynamic, is_settled
+from bpe_spark.engine.spark.cores import cores_in_settings, is_dynamic, is_local, is_settled
 from bpe_spark.engine.spark.entry import entry
 from bpe_spark.engine.spark.failures import explained
 from bpe_spark.errors import BpeSparkError
@@ -55,6 +55,10 @@ class Classic(Engine):
     @property
     def task_cores(self) -> int:
         return int(self._settings.get("spark.task.cpus", "1"))
+
+    @property
+    def is_one_machine(self) -> bool:
+        return is_local(self._settings.get("spark.master", ""))
 
     def storage(self, *locations: Any) -> Storage:
         """From `spark.hadoop.*`, `core-site.xml`, and what the caller has set since.

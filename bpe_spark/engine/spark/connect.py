@@ -21,7 +21,7 @@ from pyspark.errors import PySparkException
 
 from bpe_spark.engine.interface import Engine, Job, TaskFunction
 from bpe_spark.engine.spark.blocks import Joined, Sliced
-from bpe_spark.engine.spark.cores import cores_in_settings
+from bpe_spark.engine.spark.cores import cores_in_settings, is_local
 from bpe_spark.engine.spark.failures import explained, first_line
 from bpe_spark.engine.spark.frames import Batches, map_batches, map_partitions
 from bpe_spark.errors import BpeSparkError
@@ -50,6 +50,10 @@ class Connect(Engine):
     @property
     def task_cores(self) -> int:
         return int(self._settings.get("spark.task.cpus", "1"))
+
+    @property
+    def is_one_machine(self) -> bool:
+        return is_local(self._settings.get("spark.master", ""))
 
     def storage(self, *locations: Any) -> Storage:
         """The server shows no keys to a client, so each machine finds its own."""
