@@ -70,6 +70,8 @@ class ShardFormat(NamedTuple):
     @property
     def dtype(self) -> str:
         """Of the ids in a shard. Raises if the format has none that is wide enough."""
+        if self.name in ("parquet", "megatron") and self.vocab_size > 1 << 31:
+            raise BpeSparkError(f"--format {self.name} holds ids under 2**31. Use datatrove.")
         if self.name == "parquet" or (self.name == "megatron" and self.vocab_size >= 65_500):
             return "int32"
         if self.name == "nanogpt" and self.vocab_size > 1 << 16:
