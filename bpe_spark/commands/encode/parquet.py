@@ -1,8 +1,8 @@
 """Parquet with a list of ids in each row.
 
 pyarrow takes as long to write ids as we take to find them, and gives each four bytes. But if a
-column's dictionary is 0, 1, 2, ..., then bit-packed indices into it are the ids just as they lie
-in memory. So a file of ids alone is written here, by parquet-format's `parquet.thrift`.
+column's dictionary is 0, 1, 2, ..., then bit-packed indices into it are the ids themselves, in as
+few bits as they need. So a file of ids alone is written here, by parquet-format's `parquet.thrift`.
 """
 
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bpe_spark.kernels.jit import Array, kernel, pointer, store64
+from bpe_spark.kernels.jit import Array, int64, kernel, pointer, store64
 from bpe_spark.kernels.words import from_column
 from bpe_spark.version import __version__
 
@@ -66,13 +66,14 @@ def _write_ids(file: pa.NativeFile, batches: Iterable[pa.RecordBatch], vocab_siz
     dictionary = np.arange(vocab_size, dtype="<i4")
     described = _struct({1: (_I32, vocab_size), 2: (_I32, _PLAIN)})
     groups, all_rows, batches = [], 0, iter(batches)
+    width = max((vocab_size - 1).bit_length(), 16)  # Ids of 16 bits are written as they lie.
     file.write(_MAGIC)
     for first in batches:
         start, rows, entries = file.tell(), 0, 0
         _write_page(file, _DICTIONARY_PAGE, {7: (_STRUCT, described)}, 4 * vocab_size, [dictionary])
         data = file.tell()
         for batch in chain([first], batches):
-            entries += _write_rows(file, *ids_of(batch))
+            entries += _write_rows(file, *ids_of(batch), width)
             rows += batch.num_rows
             if file.tell() - start >= _GROUP_BYTES:
                 break
@@ -82,24 +83,22 @@ def _write_ids(file: pa.NativeFile, batches: Iterable[pa.RecordBatch], vocab_siz
     file.write(footer + len(footer).to_bytes(4, "little") + _MAGIC)
 
 
-def _write_rows(file: pa.NativeFile, ids: Array, lengths: Array) -> int:
-    """Write one page. Returns its entries: one for each id, and one for each empty row."""
+def _write_rows(file: pa.NativeFile, ids: Array, lengths: Array, width: int) -> int:
+    """Write one page, with `width` bits for an id. Returns its entries: its ids and empty rows."""
     sizes = np.maximum(lengths, 1)
     ends = np.cumsum(sizes)
     entries, starts = int(ends[-1]), ends - sizes
     repetition = _ones_except(starts, entries)
     definition = _ones_except(starts[lengths == 0], entries)
-    width, padding = min(ids.itemsize, 3), -len(ids) % 8
+    eights = (len(ids) + 7) // 8  # Eight ids fill `width` bytes.
     stretches = (ids[at : at + _IDS_AT_A_TIME] for at in range(0, len(ids), _IDS_AT_A_TIME))
-    values = stretches if width == 2 else map(_three_bytes_each, stretches)
-    opening = bytes([8 * width]) + (
-        _varint((len(ids) + padding) // 8 << 1 | 1) if len(ids) else b""
-    )
+    values = stretches if width == 8 * ids.itemsize else (_packed(s, width) for s in stretches)
+    opening = bytes([width]) + (_varint(eights << 1 | 1) if eights else b"")
     encodings = {2: (_I32, _RLE_DICTIONARY), 3: (_I32, _RLE), 4: (_I32, _RLE)}
     described = _struct({1: (_I32, entries), **encodings})
     levels = repetition + definition + opening
-    size = len(levels) + (len(ids) + padding) * width
-    parts = chain([levels], values, [bytes(padding * width)])
+    size = len(levels) + eights * width
+    parts = chain([levels], values, [bytes(-len(ids) % 8 * width // 8)])
     _write_page(file, _DATA_PAGE, {5: (_STRUCT, described)}, size, parts)
     return entries
 
@@ -122,11 +121,19 @@ def _clear_bits(bits: Array, places: Array) -> None:
 
 
 @kernel
-def _three_bytes_each(ids: Array) -> Array:
-    packed = np.empty(3 * len(ids) + 8, np.uint8)
-    for at in range(len(ids)):
-        store64(pointer(packed), 3 * at, np.uint64(ids[at]))
-    return packed[: 3 * len(ids)]
+def _packed(ids: Array, width: int) -> Array:
+    """The ids in `width` bits each, lowest first. Two of them and seven more bits must fit 64."""
+    size = (len(ids) * width + 7) // 8
+    packed = np.empty(size + 8, np.uint8)
+    read, write = pointer(ids), pointer(packed)
+    to = waiting = bits = 0
+    for at in range(0, len(ids), 2):
+        second = int64(read[at + 1]) if at + 1 < len(ids) else 0
+        waiting |= (int64(read[at]) | second << width) << bits
+        store64(write, to, np.uint64(waiting))
+        bits += 2 * width
+        to, waiting, bits = to + (bits >> 3), waiting >> (bits & ~7), bits & 7
+    return packed[:size]
 
 
 def _write_page(
