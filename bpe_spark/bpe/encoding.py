@@ -32,7 +32,8 @@ class Unknown(NamedTuple):
 
     @property
     def ids(self) -> Array:
-        return np.setdiff1d([self.id, *self.byte_ids], NO_ID)
+        ids = np.append(self.byte_ids, self.id)
+        return ids[ids != NO_ID]
 
     @property
     def needs_context(self) -> bool:

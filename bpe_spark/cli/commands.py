@@ -1,6 +1,5 @@
 """The subcommands. Each builds its request, and only then imports the code that runs it."""
 
-import gc
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from itertools import count
@@ -10,7 +9,7 @@ from typing import Any
 import click
 
 from bpe_spark.cli.options import CONFIG, INPUTS, as_parameter, given
-from bpe_spark.garbage import collector_paused
+from bpe_spark.garbage import collector_paused, freezing_after_pauses
 from bpe_spark.settings.evaluating import EvaluateRequest
 from bpe_spark.settings.option import declared_in
 from bpe_spark.settings.requests import (
@@ -33,11 +32,11 @@ def _command(
     defaults: Callable[[], dict[str, Any]] = dict,
     prints_result: bool = False,
 ) -> click.Command:
+    @freezing_after_pauses()
     def callback(**_: Any) -> None:
         request = request_type.of(**defaults() | given(click.get_current_context()))
         with collector_paused():
             module = import_module(f"bpe_spark.commands.{name}.command")
-            gc.freeze()  # Or each later collection, and the one at exit, scans every module.
         result = module.run(request)
         if prints_result:
             click.echo(result)
