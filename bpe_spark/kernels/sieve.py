@@ -12,10 +12,7 @@ _BITS = 14
 SIEVE_CELLS = 1 << _BITS
 _LONG = np.uint64(0xFF << 56)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
-# For each length, what to keep of eight bytes and what to add. All longer keys come out as _LONG.
-_SHORT_KEYS = np.array(
-    [*([(1 << 8 * size) - 1, size + 1 << 56] for size in range(8)), [0, _LONG]], np.uint64
-).ravel()
+_ONE = np.uint64(1)
 
 
 @kernel
@@ -28,7 +25,7 @@ def sift(
     predicted, so 64 keys at a time are tried without a branch, and leave a bit each.
     """
     left = np.empty_like(starts), np.empty_like(ends), np.empty_like(counts)
-    cell, text, masks, keys = pointer(sieve), pointer(data), pointer(_SHORT_KEYS), on_stack(128)
+    cell, text, keys = pointer(sieve), pointer(data), on_stack(128)
     start_of, end_of, count_of = pointer(starts), pointer(ends), pointer(counts)
     left_start, left_end, left_count = pointer(left[0]), pointer(left[1]), pointer(left[2])
     kept = 0
@@ -39,10 +36,13 @@ def sift(
         missed = np.uint64(2**64 - 1) >> np.uint64(64 - rows)
         if rows == 64 and int64(start_of[first + 63]) * width + 8 <= len(data):
             for row in range(64):
-                start = int64(start_of[first + row])
-                kind = 2 * min((end_of[first + row] - start) * width, 8)
-                keys[row] = load64(text, start * width) & masks[kind] | masks[kind + 1]
-                keys[row + 64] = keys[row] * _ODD >> np.uint64(64 - _BITS) << np.uint64(1)
+                keys[row] = load64(text, int64(start_of[first + row]) * width)
+            for row in range(64):  # With no look-ups left in it, this loop runs on vectors.
+                size = np.uint64((int64(end_of[first + row]) - start_of[first + row]) * width)
+                kept_bits = (_ONE << (size << np.uint64(3) & np.uint64(63))) - _ONE
+                short = keys[row] & kept_bits | size + _ONE << np.uint64(56)
+                keys[row] = key = short if size < 8 else _LONG
+                keys[row + 64] = key * _ODD >> np.uint64(64 - _BITS) << _ONE
             for row in range(63, -1, -1):
                 home = int64(keys[row + 64])
                 other = np.uint64(cell[home] != keys[row])
