@@ -238,12 +238,36 @@ FAMILIES = {
 }
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_the_known_families_run_on_the_kernels(family, either_scan):
+def family_spec(family, *late):
+    """With the tokens `late` as `add_tokens` leaves them: found after normalising."""
     normalizers, pre_tokenizers = FAMILIES[family]
     normalizers = [precompiled(each) if isinstance(each, str) else each for each in normalizers]
-    spec = spec_of(normalizers, pre_tokenizers, [{"content": "<s>", "special": True}])
-    check(spec, random_texts(either_scan, 400))
+    added = [{"content": each, "normalized": True} for each in late]
+    return spec_of(normalizers, pre_tokenizers, [{"content": "<s>", "special": True}, *added])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("late", [(), ("ab", "é", "<", "fi", "日本")], ids=["plain", "added"])
+def test_the_known_families_run_on_the_kernels(family, late, either_scan):
+    check(family_spec(family, *late), random_texts(either_scan, 400))
+
+
+def test_a_token_that_may_end_inside_the_first_character_is_left_to_tokenizers():
+    spec = family_spec("t5", "f")
+    model = {"type": "WordLevel", "vocab": {"?": 0, "i": 1, "▁i": 2}, "unk_token": "?"}
+    theirs = Tokenizer.from_str(json.dumps(spec | {"model": model}))
+    assert [theirs.encode(text).tokens[1] for text in ("fi", "ﬁ")] == ["i", "▁i"]
+    with pytest.raises(UnsupportedPipeline, match="first word"):
+        read_pipeline(spec)
+
+
+def test_of_tokens_that_normalise_alike_the_first_is_found():
+    pipeline = read_pipeline(family_spec("bert", "Covid", "covid"))
+    splitter = Splitter(pipeline.split)
+    segments = splitter.segments(pa.array(["a covid COVID"]))
+    assert items(pipeline, segments, splitter.words(segments)) == [["a", ("Covid",), ("Covid",)]]
+    with pytest.raises(UnsupportedPipeline, match=r"token '\\u200b' normalises to nothing"):
+        read_pipeline(family_spec("bert", "a", "\u200b"))
 
 
 def test_special_tokens_that_are_left_as_text_are_counted():

@@ -24,6 +24,9 @@ _SPACES = r"\s+"
 _WHOLE = r"[\s\S]+"
 _LONGEST_ADDED_TOKEN = 1 << 16
 """Each byte of one takes up to 32 in the trie."""
+_END_OF_CHANGING = 0x30000
+"""No normal form or case changes a character of the planes from here on."""
+_SURROGATES = range(0xD800, 0xE000)
 _PLAIN_NORMALIZERS = {
     **{form: form.lower() for form in ("NFC", "NFD", "NFKC", "NFKD")},
     "Lowercase": "lowercase",
@@ -125,15 +128,21 @@ class _Reader:
             for step in normalizers:
                 self._normalizer(step)
         if late:
-            spellings = normalized_spellings(late, self.steps)
-            if not all(spellings) or len(set(spellings)) < len(late):
-                raise UnsupportedPipeline("an added token normalises to nothing, or to another")
-            self.steps.append(Step("added_tokens", view=self.view))
-            self._keeps_start &= not self._may_expand
+            self._late_tokens(late, any(each.get("prepend_scheme") == "first" for each in splits))
         for step in splits:
             self._pre_tokenizer(step)
         if self.view == "bytes" and not any(step.kind in SPLITS for step in self.steps):
             self.steps.append(Step("Isolated", _WHOLE))
+
+    def _late_tokens(self, tokens: Sequence[str], marks_first_word: bool) -> None:
+        """Of tokens that normalise alike we find the first. `tokenizers` picks one by chance."""
+        spellings = normalized_spellings(tokens, self.steps)
+        if not all(spellings):
+            token = tokens[spellings.index(b"")]
+            raise UnsupportedPipeline(f"its added token {token!r} normalises to nothing")
+        if marks_first_word and self._may_expand:
+            self._keeps_start &= not _may_end_inside_a_character(spellings, self.steps)
+        self.steps.append(Step("added_tokens", view=self.view))
 
     def _normalizer(self, step: Json) -> None:
         kind = step["type"]
@@ -289,6 +298,19 @@ class _Reader:
         if " " in text:
             self._unmark()
         return text.replace(SPACE_MARKER, " ") if self.view == "marked" else text
+
+
+def _may_end_inside_a_character(spellings: Sequence[bytes], normalizers: Sequence[Step]) -> bool:
+    """Whether a token may end within what one character becomes, as "f" does in the "fi" of "ﬁ".
+
+    `tokenizers` takes the "i" that is left for the start of the text too.
+    """
+    if any(step.kind == "replace" and len(step.content) > 1 for step in normalizers):
+        return True  # Its pattern may look at the characters around.
+    every = [chr(point) for point in range(_END_OF_CHANGING) if point not in _SURROGATES]
+    expansions = normalized_spellings(every, [s for s in normalizers if s.kind != "strip"])
+    unfinished = b"\xff".join({each.decode()[:-1].encode() for each in expansions})
+    return any(spelling in unfinished for spelling in spellings)
 
 
 def _regex(pattern: Json) -> str:
