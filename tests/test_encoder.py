@@ -275,6 +275,13 @@ def test_refusals():
         encoded(Encoder(small()), ["-" * (9 << 20)])
 
 
+def test_a_panic_of_the_library_is_one_line():
+    split = {"type": "Split", "pattern": {"Regex": "(a*)*b|"}, "behavior": "Isolated"}
+    tokenizer = Tokenizer(small() | {"pre_tokenizer": split | {"invert": False}})
+    with pytest.raises(BpeSparkError, match=r"cannot encode a document: .*retry-limit"):
+        tokenizer.encode("a" * 60)
+
+
 def test_the_library_of_the_next_generation():
     """It reads a file that it wrote itself, too, which has another version."""
     spec, texts = hub(BERT) | {"truncation": CUT, "padding": PAD}, TEXTS[:100] + TEXTS[601:900]

@@ -131,6 +131,7 @@ def test_the_portable_spelling_keeps_the_meaning(pattern, text):
     ("pattern", "cause"),
     [
         ("(a", "not a valid regex"),
+        ("(((a{99}){99}){99}){99}", "spell out over 1,000,000 characters"),
         ("gpt-4", "no pattern named"),
         (r"\p{L}*", "empty text"),
         (r"a|(?=b)", "empty text"),

@@ -46,6 +46,7 @@ _ONIG_REWRITTEN = {
     **_word_escapes(_ONIG_WORD + "²³¹¼½¾"),
 }
 _ONIG_ONLY = regex.compile(r"^\\[hHRXKG]|\[:|^\(\?[a-z-]*\)|^\(\?[a-z-]*[a-hj-z][a-z-]*:")
+_LONGEST_UNROLLED = 1_000_000  # `regex` copies what is repeated, at some 250 bytes a character.
 _WITH_FLAG = {("s", "."): r"[\s\S]", ("m", "^"): r"(?<![^\n])", ("m", "$"): r"(?![^\n])"}
 
 
@@ -71,7 +72,25 @@ def is_quantifier(lexeme: str) -> bool:
 @lru_cache(maxsize=64)
 def compile_pattern(pattern: str) -> regex.Pattern[str]:
     """Compile with nested sets and simple case folding, as the other engines have them."""
+    if _unrolled_length(pattern) > _LONGEST_UNROLLED:
+        raise regex.error(f"its counted repeats spell out over {_LONGEST_UNROLLED:,} characters")
     return regex.compile(f"(?V1)(?-f){pattern}")
+
+
+def _unrolled_length(pattern: str) -> int:
+    """Its characters once each `{n}` is written out as n copies: 6 for `(?:ab){3}`."""
+    groups = [[0]]  # The length of each item so far of each group that is open.
+    for lexeme in lexemes(pattern):
+        if lexeme == ")" and len(groups) > 1:
+            length = sum(groups.pop())
+            groups[-1].append(length)
+        elif lexeme[0] == "(" and lexeme[-1] != ")":
+            groups.append([0])
+        elif least := regex.match(r"\{([0-9]{1,18})", lexeme):
+            groups[-1][-1] *= max(1, int(least[1]))
+        elif is_character(lexeme):
+            groups[-1].append(1)
+    return sum(groups[0])
 
 
 def portable(pattern: str) -> str:

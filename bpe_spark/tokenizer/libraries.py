@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from itertools import chain, pairwise
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import BpeSparkError, one_line
 from bpe_spark.kernels.jit import Array
 from bpe_spark.kernels.words import offsets_of
 from bpe_spark.storage.records import Json
@@ -22,6 +23,18 @@ _PROBE = (
     'He\'s  said: "STRASSE, Straße, ſo" 1234567 ²½ ٣٤\r\n\r\n\tcamelCase snake_case $5 <a|b> ~^`\n'
     "q\u0301x नमस्ते 日本語のテキスト、한국어 Привет 🙂\u200d🙂 \x1c\t\x0b\x85\xa0\u180e Ⓐ end.  \n"
 )
+
+
+@contextmanager
+def _failing_as(what_failed: str) -> Iterator[None]:
+    """`tokenizers` raises plain `Exception`, and a panic of its Rust is not even that."""
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:
+        reason = one_line(error).partition(" at line")[0]
+        raise BpeSparkError(f"{what_failed}: {reason}.") from None
 
 
 def load_in_tokenizers(spec: Json) -> Any:
@@ -64,11 +77,8 @@ class LibraryEncoder:
     def _tokenizer(self) -> Any:
         from tokenizers import Tokenizer
 
-        try:
+        with _failing_as(f"{self.name} cannot load the tokenizer"):
             return ready_to_encode(Tokenizer.from_str(self._file))
-        except Exception as error:  # `tokenizers` raises the base class.
-            reason = str(error).partition(" at line")[0]
-            raise BpeSparkError(f"{self.name} cannot load the tokenizer: {reason}.") from None
 
     def vocab(self) -> dict[str, int]:
         return self._tokenizer.get_vocab()
@@ -79,7 +89,7 @@ class LibraryEncoder:
     def encode(self, documents: pa.StringArray) -> tuple[Array, Array, Array]:
         """The ids and offsets of `documents`, and a -1 for each: no token is left to follow it."""
         tokenizer, texts = self._tokenizer, documents.to_pylist()
-        try:
+        with _failing_as(f"{self.name} cannot encode a document"):
             if hasattr(tokenizer, "encode_batch_fast"):
                 tokenizer.encode_special_tokens = self._split_special_tokens
                 encodings = tokenizer.encode_batch_fast(texts, add_special_tokens=False)
@@ -89,8 +99,6 @@ class LibraryEncoder:
                     add_special_tokens=False,
                     encode_special_tokens=self._split_special_tokens,
                 )
-        except Exception as error:
-            raise BpeSparkError(f"{self.name} cannot encode a document: {error}") from None
         offsets = offsets_of(np.fromiter(map(len, encodings), np.uint32, len(texts)))
         ids = chain.from_iterable(encoding.ids for encoding in encodings)
         return np.fromiter(ids, np.uint32, offsets[-1]), offsets, np.full(len(texts), -1)
@@ -123,13 +131,8 @@ def check_pattern(pattern: str) -> None:
     split = split_step(pattern)
     model = {"type": "WordLevel", "vocab": vocab, "unk_token": ""}
     spec = {"version": "1.0", "added_tokens": [], "pre_tokenizer": split, "model": model}
-    try:
+    with _failing_as("`tokenizers` cannot run the pattern"):
         ids = list(ready_to_encode(load_in_tokenizers(spec)).encode(_PROBE).ids)
-    except (KeyboardInterrupt, SystemExit):
-        raise
-    except BaseException as error:  # `tokenizers` raises Exception, and a panic is not even that.
-        reason = str(error).partition(" at line")[0]
-        raise BpeSparkError(f"`tokenizers` cannot run the pattern: {reason}.") from None
     if ids != [vocab[word] for word in words]:
         raise BpeSparkError(
             "`tokenizers` reads the pattern differently from `regex`. Keep to what both share, "
