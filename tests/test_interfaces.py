@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 from corpora import mixed_text
 
+import bpe_spark
 from bpe_spark import BpeSparkError
 from bpe_spark.cli import main
 
@@ -97,6 +98,18 @@ def test_bad_input_gets_one_line_before_any_work(tmp_path, monkeypatch, capsys, 
     assert not (tmp_path / "out").exists()
 
 
+def test_a_wrong_call_names_the_function_and_the_keyword_that_was_meant():
+    with pytest.raises(TypeError, match=r"^train\(\) .* 'vocab_sze'. Did you mean 'vocab_size'\?"):
+        bpe_spark.train("corpus.txt", vocab_sze=300)
+    with pytest.raises(TypeError, match=r"^encode\(\): missing .* 'tokenizer'"):
+        bpe_spark.encode("corpus.txt")
+
+
+def test_a_switch_takes_no_text(train, corpus):
+    with pytest.raises(BpeSparkError, match=r"^`overwrite` must be True or False, not 'no'"):
+        train(corpus, overwrite="no")
+
+
 def run_command(*arguments, **environment):
     command = [sys.executable, "-m", "bpe_spark", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
@@ -112,7 +125,9 @@ def test_the_command_line_with_a_config_equals_the_api(train, corpus, tmp_path):
     done = run_command(*arguments, PYTHONHASHSEED="7")
     assert done.returncode == 0, done.stderr
     starts = [line.partition(" ")[0] for line in done.stderr.splitlines()]
-    assert set(starts[1:]) - {"compiling", "the"} == {"counting", "round", "left", "trained"}, done.stderr
+    assert set(starts[1:]) - {"compiling", "the"} == {"counting", "round", "left", "trained"}, (
+        done.stderr
+    )
     settings = {"pattern": "qwen2", "special_tokens": ["<s>", "</s>"], "lowercase": True}
     train(corpus, output=tmp_path / "api", vocab_size=700, **settings)
     assert (tmp_path / "cli/tokenizer.json").read_bytes() == (
