@@ -1,6 +1,7 @@
 """From raw text to shards that can be checked: validation, appending, sources and reading back."""
 
 import json
+import os
 import pickle
 import shutil
 from pathlib import Path
@@ -156,6 +157,14 @@ def test_datasets_opens_the_folder(encode, files, out, tmp_path, validation):
     assert rows == [ids.tolist() for ids in Shards(out)]
 
 
+def test_datasets_does_not_serve_earlier_shards_from_its_cache(encode, files, out, tmp_path):
+    steps = [(files[0], {}), (files[1], {"append": True}), (files[2], {"overwrite": True})]
+    for inputs, options in steps:
+        encode(inputs, **options)
+        loaded = datasets.load_dataset(str(out), cache_dir=str(tmp_path / "cache"))
+        assert [row["input_ids"] for row in loaded["train"]] == [x.tolist() for x in Shards(out)]
+
+
 def test_sources_stay_apart(encode, tokenizer, files, out):
     manifest = encode(files, format="megatron", shard_mb=None)
     assert [source["name"] for source in manifest["sources"]] == list(map(str, files))
@@ -186,7 +195,10 @@ def test_append_encodes_only_the_new_files(encode, files, out, capsys, options):
 def test_append_refuses_whatever_would_make_a_mixed_data_set(encode, files, out):
     with pytest.raises(BpeSparkError, match="no finished shards"):
         encode(files[0], append=True)
-    encode(files[0])
+    encode(iter(LINES))
+    with pytest.raises(BpeSparkError, match="from a DataFrame or an iterable"):
+        encode(files[0], append=True)
+    encode(files[0], overwrite=True)
     before, other = shard_bytes(out), bpe_spark.train(files[1], vocab_size=300)
     for options, cause in [({"tokenizer": other}, "another tokenizer"), ({"eos": EOS}, "options")]:
         with pytest.raises(BpeSparkError, match=cause):
@@ -195,6 +207,35 @@ def test_append_refuses_whatever_would_make_a_mixed_data_set(encode, files, out)
     with pytest.raises(BpeSparkError, match=r"a\.txt has changed"):
         encode(files, append=True)
     assert shard_bytes(out) == before
+
+
+def test_append_knows_a_corpus_that_was_moved_or_copied(encode, files, out, tmp_path, capsys):
+    encode(files[:2])
+    copy = shutil.copytree(files[0].parent, tmp_path / "copy", copy_function=shutil.copyfile)
+    with pytest.raises(BpeSparkError, match=r"copy/a\.txt looks like a copy of .*corpus/a\.txt"):
+        encode(copy, append=True)
+    moved = files[0].parent.rename(tmp_path / "moved")
+    for _ in range(2):
+        encode(moved, append=True)
+        assert texts(out) == LINES and "left out 2 files" in capsys.readouterr().err
+
+
+def test_append_adds_other_text_of_the_same_name_size_and_time(encode, out, tmp_path):
+    for day, text in (("monday", "figs\n"), ("tuesday", "nuts\n")):
+        (tmp_path / day).mkdir()
+        (tmp_path / day / "news.txt").write_text(text)
+        os.utime(tmp_path / day / "news.txt", (0, 0))
+        encode(tmp_path / day, append=day == "tuesday")
+    assert texts(out) == ["figs\n", "nuts\n"]
+
+
+def test_what_lies_beside_the_shards_is_written_again(encode, files, out):
+    encode(files[0])
+    for inputs, append in ((files[1], True), (files[:2], False), (files[1], True)):
+        for name in (".huggingface.yaml", ".bpe-spark-files.json", "_tokenizer/tokenizer.json"):
+            (out / name).unlink()
+        encode(inputs, append=append)
+        assert texts(out) == LINES[:600] and (out / ".huggingface.yaml").exists()
 
 
 def test_an_append_that_stops_anywhere_leaves_a_whole_data_set(encode, files, out, monkeypatch):
@@ -241,6 +282,21 @@ def test_unknown_tokens_are_counted_and_a_warning(encode, capsys):
     manifest = encode(iter(["one 日本 two"]), tokenizer=latin, quiet=True)
     assert manifest["unknown_tokens"] == 2
     assert "warning: 2 tokens, 50.00% of all" in capsys.readouterr().err
+
+
+def test_a_tokenizer_that_drops_text_is_a_warning(encode, tokenizer, capsys):
+    encode(iter(["a\x04b"]), quiet=True)
+    assert not capsys.readouterr().err
+    spec = json.loads(tokenizer.file())
+    spec["model"]["vocab"]["unused"] = spec["model"]["vocab"].pop("Ą")
+    encode(iter(["a\x04b"]), tokenizer=bpe_spark.Tokenizer(spec), overwrite=True, quiet=True)
+    assert "leaves out the bytes 04 wherever" in capsys.readouterr().err
+
+
+def test_a_tokenizer_too_large_for_the_memory_is_refused_before_it_is_parsed(encode, tmp_path):
+    (tmp_path / "large.json").write_text('""' * 4_000_000)
+    with pytest.raises(BpeSparkError, match="too large to load"):
+        encode(iter(LINES), tokenizer=tmp_path / "large.json")
 
 
 def test_the_summary_tells_of_boundaries(encode, files, capsys):

@@ -42,8 +42,9 @@ class EncodeOptions:
     ] = None
 
     def __post_init__(self) -> None:
-        share = self.validation is None or 0 < self.validation < 1
-        require(share, "validation", self.validation, "over 0 and under 1, such as 0.001")
+        share = self.validation
+        is_share = share is None or (isinstance(share, int | float) and 0 < share < 1)
+        require(is_share, "validation", share, "over 0 and under 1, such as 0.001")
         require_choice("format", self.format or "", FORMATS)
         for role, token in (("bos", self.bos), ("eos", self.eos)):
             require(token is None or isinstance(token, str), role, token, "a token's text")

@@ -9,8 +9,11 @@ from msgspec import Meta, Struct
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.table import MAX_WORD_BYTES
 from bpe_spark.storage.records import Json
+from bpe_spark.text.characters import BYTE_CHARACTERS
 from bpe_spark.tokenizer.tokenizer_json import is_byte_level, model_type, steps
 
+_BYTES_OF_UTF8 = [*range(0xC0), *range(0xC2, 0xF5)]
+_BYTES_SHOWN = 8
 _Id = Annotated[int, Meta(ge=0, lt=2**32)]
 _Score = Annotated[float, Meta(gt=-1e308, lt=1e308)]  # Neither infinite nor NaN.
 
@@ -131,3 +134,17 @@ def _check_model(spec: Json) -> None:
         raise ValueError(
             f"a token has {longest:,} bytes, and the limit is {MAX_WORD_BYTES >> 20} MiB"
         )
+
+
+def dropped_text(spec: Json) -> str | None:
+    """What the model leaves out of a text with no trace, not even an unknown token, if anything."""
+    model = spec["model"]
+    if model_type(spec) != "BPE" or model.get("unk_token") is not None:
+        return None
+    if is_byte_level(spec):
+        names = {byte: BYTE_CHARACTERS[byte] for byte in _BYTES_OF_UTF8}
+        lacking = [byte for byte, name in names.items() if name not in model["vocab"]]
+        shown = " ".join(f"{byte:02X}" for byte in lacking[:_BYTES_SHOWN])
+        more = f" and {len(lacking) - _BYTES_SHOWN} more" * (len(lacking) > _BYTES_SHOWN)
+        return f"the bytes {shown}{more}" if lacking else None
+    return None if model.get("byte_fallback") else "each character that its vocabulary lacks"

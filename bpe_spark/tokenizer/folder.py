@@ -9,11 +9,11 @@ from typing import NamedTuple
 import msgspec
 
 from bpe_spark.errors import BpeSparkError, one_line
+from bpe_spark.garbage import collector_paused
 from bpe_spark.storage.files import Location, Storage, absolute
 from bpe_spark.storage.records import Json
 from bpe_spark.tokenizer.checking import checked
 from bpe_spark.tokenizer.config import config_for, resolved_config, with_config_tokens
-from bpe_spark.tokenizer.tokenizer_json import without_collections
 
 SPEC, CONFIG = "tokenizer.json", "tokenizer_config.json"
 ROLES, ADDED, BASE_IDS = "special_tokens_map.json", "added_tokens.json", "base_ids.json"
@@ -81,7 +81,7 @@ class Folder(NamedTuple):
         """`tokenizer.json` and its config, each with what `transformers` takes from other files."""
         text = self.files[SPEC].removeprefix(codecs.BOM_UTF8)
         try:
-            with without_collections():
+            with collector_paused():
                 spec = checked(msgspec.json.decode(text), self.location)
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
             raise BpeSparkError(
@@ -128,12 +128,16 @@ def _download(repository: str) -> str:
 
     wanted = [*FILES, *_CHAT_TEMPLATES, MODEL_CONFIG]
     wanted += [f"{_MORE_CHAT_TEMPLATES}/*", "tokenization_*.py"]
+
+    class Bar(utils.tqdm):
+        monitor_interval = 0  # Or it leaves a thread behind, and then workers cannot be forked.
+
     # It draws a bar even when every file is in the cache.
     had_bars = not utils.are_progress_bars_disabled()
     if had_bars:
         utils.disable_progress_bars()
     try:
-        return str(snapshot_download(repository, allow_patterns=wanted))
+        return str(snapshot_download(repository, allow_patterns=wanted, tqdm_class=Bar))
     finally:
         if had_bars:
             utils.enable_progress_bars()

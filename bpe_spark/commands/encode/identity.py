@@ -3,14 +3,14 @@
 import json
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from typing import Any
 
-from bpe_spark.errors import BpeSparkError
 from bpe_spark.settings.encoding import EncodeOptions
 from bpe_spark.stages.sources import Source
 from bpe_spark.storage.records import Json, checksum, fingerprint
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
-Stamps = list[list[str | int]]
+Stamps = list[list[Any]]
 """The location, the size and the time of change of each input file."""
 
 
@@ -23,8 +23,12 @@ class ShardIdentity:
     tokenizer: Tokenizer
 
     @cached_property
+    def tokenizer_file(self) -> bytes:
+        return self.tokenizer.file()
+
+    @cached_property
     def tokenizer_checksum(self) -> str:
-        return checksum(self.tokenizer.file())
+        return checksum(self.tokenizer_file)
 
     @cached_property
     def _settings(self) -> Json:
@@ -69,26 +73,9 @@ class ShardIdentity:
     def of_files(self, numbers: list[int]) -> "ShardIdentity":
         """The same work on some of the input files."""
         source = self.source
-        files, origins = ([each[at] for at in numbers] for each in (source.files, source.origins))
+        files = [source.files[at] for at in numbers]
+        origins = [source.origins[at] for at in numbers]
         return replace(self, source=replace(source, files=files, origins=origins))
-
-    def new_files(self, manifest: Json, folder: str) -> list[int]:
-        """The numbers of the input files that the shards lack. Refuses what can't be appended."""
-        way_out = "Use another --output, or encode everything again with --overwrite."
-        if manifest["tokenizer"]["checksum"] != self.tokenizer_checksum:
-            raise BpeSparkError(
-                f"{folder} was encoded with another tokenizer. Give {folder}/_tokenizer."
-            )
-        if manifest["options"] != self.options_key:
-            raise BpeSparkError(
-                f"{folder} was encoded with other options, so nothing can be appended with these. "
-                f"Give the same ones as before. {way_out}"
-            )
-        encoded = {location: stamp for location, *stamp in manifest["inputs"]}
-        for location, *stamp in self.inputs:
-            if encoded.get(location, stamp) != stamp:
-                raise BpeSparkError(f"{location} has changed since it was encoded. {way_out}")
-        return [at for at, (location, *_) in enumerate(self.inputs) if location not in encoded]
 
 
 def is_of_0_1(record: Json) -> bool:

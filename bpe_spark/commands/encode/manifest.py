@@ -1,5 +1,6 @@
 """What `_manifest.json` says of the shards: their names, their totals, and whose they are."""
 
+import uuid
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from bpe_spark.commands.encode.folder import SIDES, TRAIN, VALIDATION, Part
 from bpe_spark.commands.encode.writers import TokenShard
 from bpe_spark.corpus.documents import Tally
-from bpe_spark.storage.records import Json
+from bpe_spark.storage.records import Json, fingerprint
 
 _LEAST_DIGITS = 5
 _TOTALS = ("documents", "tokens")
@@ -79,7 +80,9 @@ def contents(encoded: Encoded, named: Sequence[Named], earlier: Json) -> Json:
 
 def _sources(encoded: Encoded, named: Sequence[Named], earlier: Sequence[Json]) -> list[Json]:
     """A shuffled shard is of every input, so it is listed under none."""
-    sources = {each["name"]: each | {"shards": [*each["shards"]]} for each in earlier}
+    sources: dict[str, Json] = {
+        each["name"]: each | {"shards": [*each["shards"]]} for each in earlier
+    }
     for number, part in sorted(encoded.read.items()):
         name = encoded.origins[number]
         source = sources.setdefault(name, {"name": name, "documents": 0, "tokens": 0, "shards": []})
@@ -100,11 +103,18 @@ def data_paths(folder: str, shards: Sequence[Json]) -> Json:
     return paths
 
 
-def datasets_config(shards: Sequence[Json]) -> bytes:
-    """Tells `datasets.load_dataset` which files are data, and of which split."""
+def datasets_config(manifest: Json) -> bytes:
+    """Tells `datasets.load_dataset` which files are data, and of which split.
+
+    Its cache goes by this text and the folder's last name, not by the files. So the description
+    differs for any other shards. Those of a DataFrame have no key, and are never the same.
+    """
+    shards = manifest["shards"]
+    version = fingerprint([manifest["key"] or uuid.uuid4().hex, shards])
     folders = dict.fromkeys(shard["name"].rpartition("/")[0] for shard in shards)
     splits = "".join(
         f"  - split: {side or TRAIN}\n    path: {side and side + '/'}part-*.parquet\n"
         for side in sorted(folders)
     )
-    return f"configs:\n- config_name: default\n  data_files:\n{splits}".encode()
+    config = f"- config_name: default\n  description: token shards {version}\n"
+    return f"configs:\n{config}  data_files:\n{splits}".encode()

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 
+from bpe_spark.commands.encode.appending import new_files
 from bpe_spark.commands.encode.folder import (
     DATASETS_FILE,
     PLAN,
@@ -27,6 +28,7 @@ from bpe_spark.engine.cluster import Cluster
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage.output import Output, Staged
 from bpe_spark.storage.records import Json, checksum, fingerprint
+from bpe_spark.tokenizer.checking import dropped_text
 
 
 class ShardFolder:
@@ -55,6 +57,8 @@ class ShardFolder:
         self.repairs = self.appends = False
         self._key, self._plan = workspace.owner, Plan([], [])
         self._files_of_0_1: list[str] = []
+        self._tokenizer_file = b""
+        """That of the work that was admitted."""
 
     def was_begun_by_0_1(self, identity: ShardIdentity) -> bool:
         earlier = self._output.record or self._stored_plan
@@ -62,6 +66,7 @@ class ShardFolder:
 
     def admit(self, identity: ShardIdentity) -> None:
         """Refuse this work unless it is that of the shards here, or they may be replaced."""
+        self._tokenizer_file = identity.tokenizer_file
         self.repairs = identity.matches(self.manifest)
         if self.repairs:
             self._output.check(replaces_own=True)
@@ -72,19 +77,22 @@ class ShardFolder:
     def admit_appending(self, identity: ShardIdentity) -> ShardIdentity:
         """The work on the input files that the finished shards lack."""
         output, self.appends = self._output, True
+        self._tokenizer_file = identity.tokenizer_file
         if not self.manifest:
             raise BpeSparkError(
                 f"{self.location} holds no finished shards to append to. Leave out --append."
             )
         output.check(replaces_own=True)
-        for name in output.recorded.keys() - output.present.keys():
+        for name in self._lost_shards:
             raise BpeSparkError(
                 f"{self.location}/{name} is missing, so nothing can be appended. "
                 "Put it back, or run the command that made it."
             )
         if is_of_0_1(self.manifest):
             self.manifest = self._upgraded(identity)
-        return identity.of_files(identity.new_files(self.manifest, self.location))
+        progress = self._cluster.progress
+        new = new_files(identity, self.manifest, self.location, output.storage, progress)
+        return identity.of_files(new)
 
     def _upgraded(self, identity: ShardIdentity) -> Json:
         """0.1.0 listed its files only in its plan, and only its key tells if they have changed."""
@@ -111,14 +119,22 @@ class ShardFolder:
         }
 
     @property
+    def _lost_shards(self) -> list[str]:
+        lost = self._output.recorded.keys() - self._output.present.keys()
+        return sorted(lost - self.manifest.get("files", {}).keys())
+
+    @property
     def is_whole(self) -> bool:
-        return self._output.recorded.keys() <= self._output.present.keys()
+        return not self._lost_shards
 
     def tidy(self) -> None:
-        """Remove what a run that stopped has left beside the finished shards."""
+        """Beside the finished shards, restore what is lost and remove what a stopped run left."""
         output = self._output
-        if output.present.keys() - output.recorded.keys():
-            output.publish({}, kept=output.recorded)
+        missing = output.recorded.keys() - output.present.keys()
+        if missing or output.present.keys() - output.recorded.keys():
+            beside = self._beside_shards(self.manifest)
+            files = {name: beside[name] for name in sorted(missing)}
+            output.publish(files, kept=output.recorded.keys() - missing)
         self._cluster.workspace.sweep()
 
     def plan(self, identity: ShardIdentity) -> Plan:
@@ -141,7 +157,7 @@ class ShardFolder:
             content["appends_to"] = self._files_of_0_1
             PLAN.write(workspace.storage, workspace.home, content)
         if self.repairs and self.manifest["plan"] != fingerprint(self._plan.parts):
-            lost = min(self._output.recorded.keys() - self._output.present.keys())
+            lost = self._lost_shards[0]
             raise BpeSparkError(
                 f"{self.location}/{lost} is missing, and cannot be made again by itself. "
                 "Put it back, or pass --overwrite to write all the shards again."
@@ -169,9 +185,7 @@ class ShardFolder:
                 f"the shards that {self.location} lacked came out otherwise than in its manifest. "
                 "Pass --overwrite to write them all again."
             )
-        beside = {TOKENIZER_FILE: identity.tokenizer.file()}
-        if manifest["shard_format"] == "parquet":
-            beside[DATASETS_FILE] = datasets_config(manifest["shards"])
+        beside = self._beside_shards(manifest)
         manifest = manifest | {"files": {name: checksum(file) for name, file in beside.items()}}
         staged = self._staged(named)
         kept = output.recorded.keys() - staged.keys() - beside.keys() if earlier else set()
@@ -180,12 +194,19 @@ class ShardFolder:
         self._cluster.workspace.sweep()
         return SHARDS.record.read(output.storage, self.location) or {}
 
+    def _beside_shards(self, manifest: Json) -> dict[str, bytes]:
+        files = {TOKENIZER_FILE: self._tokenizer_file}
+        if manifest["shard_format"] == "parquet":
+            files[DATASETS_FILE] = datasets_config(manifest)
+        return files
+
     def _new_manifest(
         self, encoded: Encoded, named: list[Named], identity: ShardIdentity, facts: Json
     ) -> Json:
         earlier = self.manifest
         inputs = earlier.get("inputs", []) + identity.inputs
         account = contents(encoded, named, earlier)
+        account["dropped_text"] = dropped_text(identity.tokenizer.spec)
         if facts["shard_format"] == "megatron":
             account |= data_paths(self.location, account["shards"])
         known_by = {

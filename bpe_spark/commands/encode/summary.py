@@ -16,6 +16,11 @@ def summarise(progress: Progress, manifest: Json, wanted: EncodeOptions, source:
             f"{unknown:,} tokens, {unknown / manifest['tokens']:.2%} of all, are the unknown "
             "token, so their text is lost. A tokenizer that covers this text would keep it."
         )
+    if dropped := manifest.get("dropped_text"):
+        progress.warn(
+            f"the tokenizer has no unknown token, and leaves out {dropped} wherever the text has "
+            "any. `bpe-spark evaluate` counts the documents that this changes."
+        )
     for side, share in ((VALIDATION, "larger"), (TRAIN, "smaller")):
         if wanted.validation and side not in manifest:
             progress.warn(f"no document fell on the {side} side. Give a {share} --validation.")
