@@ -229,7 +229,7 @@ def atom_masks(atoms: Sequence[str]) -> npt.NDArray[np.uint64]:
     """For each code point, a bit for each of the `atoms` that matches it."""
     if len(atoms) > 64:
         raise Unsupported("too many atoms")
-    by_needs: dict[unicode.Needs, dict[int, str]] = {}
+    by_needs: dict[unicode.PatternNeeds, dict[int, str]] = {}
     for bit, atom in enumerate(atoms):
         by_needs.setdefault(unicode.needs_of(atom), {})[bit] = atom
     masks = np.zeros(unicode.CODE_POINTS, np.uint64)

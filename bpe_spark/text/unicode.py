@@ -70,7 +70,7 @@ def stand_ins() -> npt.NDArray[np.uint32]:
     return table
 
 
-class Needs(NamedTuple):
+class PatternNeeds(NamedTuple):
     """What about a pattern bears on its stand-ins."""
 
     ignores_case: bool
@@ -78,14 +78,14 @@ class Needs(NamedTuple):
     """The code points beyond ASCII that it holds, as themselves or as escapes, in order."""
 
 
-def needs_of(pattern: str) -> Needs:
+def needs_of(pattern: str) -> PatternNeeds:
     points = {*map(ord, pattern), *(int(digits, 16) for digits in _ESCAPED_POINT.findall(pattern))}
     spelled = sorted(point for point in points if 0x80 <= point < CODE_POINTS)
-    return Needs(bool(regex.search(r"\(\?[a-z]*i", pattern)), tuple(spelled))
+    return PatternNeeds(bool(regex.search(r"\(\?[a-z]*i", pattern)), tuple(spelled))
 
 
 @lru_cache(maxsize=4)
-def stand_ins_for(needs: Needs) -> npt.NDArray[np.uint32]:
+def stand_ins_for(needs: PatternNeeds) -> npt.NDArray[np.uint32]:
     """`stand_ins`, such that each is in the same ranges of a pattern as what it stands for."""
     table = stand_ins().copy()
     if needs.ignores_case:

@@ -86,8 +86,8 @@ class LibraryEncoder:
     def decode(self, ids: list[int], skip_special_tokens: bool) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=skip_special_tokens)
 
-    def encode(self, documents: pa.StringArray) -> tuple[Array, Array, Array]:
-        """The ids and offsets of `documents`, and a -1 for each: no token is left to follow it."""
+    def encode(self, documents: pa.StringArray) -> tuple[Array, Array]:
+        """The ids of `documents`, and where each one's start."""
         tokenizer, texts = self._tokenizer, documents.to_pylist()
         with _failing_as(f"{self.name} cannot encode a document"):
             if hasattr(tokenizer, "encode_batch_fast"):
@@ -101,7 +101,7 @@ class LibraryEncoder:
                 )
         offsets = offsets_of(np.fromiter(map(len, encodings), np.uint32, len(texts)))
         ids = chain.from_iterable(encoding.ids for encoding in encodings)
-        return np.fromiter(ids, np.uint32, offsets[-1]), offsets, np.full(len(texts), -1)
+        return np.fromiter(ids, np.uint32, offsets[-1]), offsets
 
 
 def tiktoken_pattern(pattern: str) -> str:
