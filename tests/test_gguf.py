@@ -74,9 +74,10 @@ def test_a_whole_model_is_converted(train, corpus, tmp_path):
         {"model": "char-bpe", "digits": 1, "user_tokens": ["<td>", "    "]},
     ],
 )
-def test_llama_cpp_gives_our_ids(model, options):
+def test_llama_cpp_gives_our_ids(model, capsys, options):
     folder = model(**options)
     assert_same_ids(convert(folder), folder)
+    assert ("a ▁ in place of a space" in capsys.readouterr().err) == ("user_tokens" in options)
 
 
 def test_a_tag_that_no_text_gives_is_kept_from_llama_cpp(train):

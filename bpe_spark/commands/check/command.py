@@ -104,7 +104,5 @@ def _failing_as(problem: str) -> Iterator[None]:
         yield
     except (KeyboardInterrupt, MemoryError):
         raise
-    except (
-        BaseException
-    ) as error:  # Each library has its own kinds, and a Rust panic is no Exception.
+    except BaseException as error:  # A library's Rust panic is no Exception.
         raise BpeSparkError(f"{problem}: {one_line(error)}.") from None

@@ -59,10 +59,15 @@ def of_tokenizer(tokenizer: Tokenizer) -> list[str]:
     added = [token["content"] for token in tokenizer.spec["added_tokens"]]
     settings = [f"a{token}b {token} c{token}{token}\n" for token in _some_of(added)]
     settings += _some_of([f"a{_overlaid(*pair)}b" for pair in overlapping(added)])
-    ids = sorted(set(tokenizer.vocab.values()) - {tokenizer.vocab.get(token) for token in added})
-    # Part of a character decodes as U+FFFD.
-    own = [text for id_ in ids if "\ufffd" not in (text := tokenizer.decode([id_]))]
+    own = of_each_token(tokenizer)
     return [*BUILT_IN, *settings, *_in_runs(own, "\n"), *_in_runs(own, " "), *_in_runs(own, "")]
+
+
+def of_each_token(tokenizer: Tokenizer) -> list[str]:
+    """Those that are not added, and not part of a character, which decodes as U+FFFD."""
+    added = {tokenizer.vocab.get(token["content"]) for token in tokenizer.spec["added_tokens"]}
+    ids = sorted(set(tokenizer.vocab.values()) - added)
+    return [text for id_ in ids if "\ufffd" not in (text := tokenizer.decode([id_]))]
 
 
 def _some_of(texts: list[str]) -> list[str]:

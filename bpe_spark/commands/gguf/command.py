@@ -19,10 +19,14 @@ from bpe_spark.storage.files import Storage
 from bpe_spark.storage.records import Json
 from bpe_spark.tokenizer.exports import Inexpressible
 from bpe_spark.tokenizer.folder import MODEL_CONFIG
+from bpe_spark.tokenizer.sentencepiece_style import name_of
 from bpe_spark.tokenizer.tokenizer import Tokenizer
+from bpe_spark.tokenizer.user_tokens import user_tokens_of
 
 _CONVERTER = "convert_hf_to_gguf.py"
 _PROMPT_LENGTH = 200_000  # llama.cpp takes time by the square of the added tokens in a prompt.
+_NEW_LETTER = "\U00010d50"  # Of the Garay script.
+_LONG_S = "\u017f"  # The "'s" of a pattern that ignores case matches it, but not in llama.cpp.
 
 
 def run(request: GgufRequest) -> Path:
@@ -48,6 +52,7 @@ def run(request: GgufRequest) -> Path:
         progress.say(f"converting {folder}")
         draft = _convert(request, converter, vocabulary, Path(scratch))
         _verify(program, draft, tokenizer, tried, vocabulary["adds"]["bos"])
+        _warn_of_rare_texts(program, draft, tokenizer, progress)
         _check_output(output, request.overwrite)
         draft.replace(output)
     size = amount(sum(len(text.encode()) for text in tried))
@@ -120,10 +125,7 @@ def _verify(
     program: str, draft: Path, tokenizer: Tokenizer, tried: list[str], adds_bos: bool
 ) -> None:
     def compare(text: str, ours: list[int], *options: str) -> None:
-        (prompt := draft.with_name("prompt.txt")).write_bytes(text.encode())
-        command = [program, "--model", draft, "--file", prompt, "--ids", "--no-escape", *options]
-        theirs = json.loads(_output_of("llama-tokenize", command))
-        if theirs != ours:
+        if (theirs := _llama_ids(program, draft, text, *options)) != ours:
             difference = texts.difference(tokenizer, text, ours, theirs)
             raise BpeSparkError(
                 f"llama-tokenize gives other ids for {difference}. "
@@ -134,6 +136,32 @@ def _verify(
         compare(text, tokenizer.encode(text), "--no-bos")
     # llama-tokenize adds the template's tokens only if one of them is a BOS.
     compare("a", in_tokenizers(tokenizer.spec, add_special_tokens=adds_bos)(["a"])[0])
+
+
+def _warn_of_rare_texts(
+    program: str, draft: Path, tokenizer: Tokenizer, progress: Progress
+) -> None:
+    """No GGUF can mend these, and to refuse them would be to refuse nearly every tokenizer."""
+    for kind, text in _rare_texts(tokenizer).items():
+        if text and _llama_ids(program, draft, text, "--no-bos") != tokenizer.encode(text):
+            progress.warn(f"llama.cpp gives other ids for {kind}. Keep those out of prompts.")
+
+
+def _rare_texts(tokenizer: Tokenizer) -> dict[str, str]:
+    """By what each holds that llama.cpp may read otherwise."""
+    initials = {text[:1] for text in texts.of_each_token(tokenizer)}
+    spaced = [token for token in user_tokens_of(tokenizer.spec) if " " in token]
+    return {
+        "letters that are new in Unicode 16": f"{_NEW_LETTER}'s ({_NEW_LETTER}.)\n{_NEW_LETTER}.\n",
+        f"'{_LONG_S} inside a word": " ".join(f"a'{_LONG_S}{each}" for each in sorted(initials)),
+        "user tokens with a ▁ in place of a space": "a".join(map(name_of, spaced)),
+    }
+
+
+def _llama_ids(program: str, draft: Path, text: str, *options: str) -> list[int]:
+    (prompt := draft.with_name("prompt.txt")).write_bytes(text.encode())
+    command = [program, "--model", draft, "--file", prompt, "--ids", "--no-escape", *options]
+    return list(json.loads(_output_of("llama-tokenize", command)))
 
 
 def _output_of(name: str, command: list) -> bytes:
