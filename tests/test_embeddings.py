@@ -34,6 +34,8 @@ def test_old_tokens_keep_their_logits_after_extending_and_pruning(tmp_path, load
     page = Path(__file__).parents[1].joinpath("docs/adapting.md").read_text()
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], lines := {})
     model = load().eval()
+    ends = ["<|im_end|>", "Ġriver"]
+    model.generation_config.eos_token_id = [bpe_spark.Tokenizer.load(SMOLLM).vocab[e] for e in ends]
 
     @torch.no_grad()
     def logits(folder):
@@ -58,4 +60,6 @@ def test_old_tokens_keep_their_logits_after_extending_and_pruning(tmp_path, load
         torch.testing.assert_close(
             new_logits[..., : len(old_ids)], old_logits[..., old_ids], atol=1e-4, rtol=0
         )
-    assert model.generation_config.eos_token_id == 2
+    assert model.generation_config.eos_token_id == [
+        bpe_spark.Tokenizer.load(pruned).vocab[e] for e in ends
+    ]
