@@ -240,6 +240,38 @@ def test_like_gemma_spaces_merge_into_their_added_tokens(train, tmp_path):
     assert not any(c.isdigit() for name in list(ours.vocab)[261:] if len(name) > 1 for c in name)
 
 
+def test_user_tokens_that_are_scored_pieces_are_kept(train, tmp_path):
+    options, old = (
+        {"model": "unigram", "user_tokens": ["<td>", "     ", "\t\t\t"]},
+        tmp_path / "old",
+    )
+    train(iter(FIRST), output=old, vocab_size=700, **options)
+    direct = train(iter(SECOND), vocab_size=600, **options)
+    like = train(iter(SECOND), like=old, vocab_size=600)
+    pruned = bpe_spark.prune(iter(["a b"]), tokenizer=old, vocab_size=300, quiet=True)
+    text = "<td>a\t\t\tb      c"
+    assert encoded(like, [text])[0].tokens == encoded(direct, [text])[0].tokens
+    assert {"<td>", "▁▁▁▁▁", "\t\t\t"} <= set(encoded(pruned, [text])[0].tokens)
+
+
+def test_a_user_token_of_the_base_can_be_made_special(train, tmp_path):
+    train(iter(FIRST), output=tmp_path, vocab_size=300, user_tokens=["<a>", "<b>"])
+    ours = train(iter(SECOND), base=tmp_path, vocab_size=305, special_tokens=["<a>"])
+    assert ours.decode(ours.encode("<a><b>"), skip_special_tokens=True) == "<b>"
+
+
+def test_parity_from_counts_the_tokens_of_the_base(train):
+    def extended(**options):
+        inputs = {"first": iter(FIRST), "second": iter(["ᚠᚢᚦᚨᚱ ᚲᚷᚹ"] * 2)}
+        return bpe_spark.train(inputs, base=GPT2, add_tokens=20, **options).merges[50_000:]
+
+    plain, fair = extended(), extended(parity_ratios=[1, 9], parity_from=50_267)
+    assert plain[:10] == fair[:10] and plain[10] != fair[10]
+    for turn, message in (10, "at least the base's 50,257"), (50_277, "under the final size"):
+        with pytest.raises(BpeSparkError, match=message):
+            extended(parity_ratios=[1, 9], parity_from=turn)
+
+
 def naive_parts(name, ranks):
     """The last merge in the token's own text, if that makes it."""
     pieces = list(name)

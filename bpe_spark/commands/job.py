@@ -126,7 +126,7 @@ def open_job(
             check_vocabulary_fits(model.sizes_in_memory, request.memory_bytes)
         languages = None
         if parity:
-            parity.check_with(model.kind, request.train)
+            parity.check_with(model.kind, request.train, model.sizes[-1], model.base_size)
             languages = open_languages(parity, sources, request.text_column, storage)
         with working(request, engine, storage, work_folder, sources) as (cluster, sources):
             if model.parent:  # The driver holds it all along, beside its tables.

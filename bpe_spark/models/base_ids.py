@@ -5,17 +5,18 @@ from itertools import pairwise
 
 import numpy as np
 
+from bpe_spark.garbage import collector_paused
 from bpe_spark.kernels.words import Words, offsets_of
 from bpe_spark.models.parent import Parent
 from bpe_spark.storage.records import Json
 from bpe_spark.text.characters import BYTE_CHARACTERS
 from bpe_spark.tokenizer.byte_level import name_of
 from bpe_spark.tokenizer.encoding.segmenter import Segmenter
-from bpe_spark.tokenizer.tokenizer_json import model_type, token_ids, without_collections
+from bpe_spark.tokenizer.tokenizer_json import model_type, token_ids
 from bpe_spark.tokenizer.vocabulary import with_model
 
 
-@without_collections()
+@collector_paused()
 def base_ids(parent: Parent, segmenter: Segmenter, spec: Json, extends: bool) -> list[list[int]]:
     """For each id of `spec`, the ids of `parent` that spell that token, if there are any.
 

@@ -112,9 +112,9 @@ class ByteBpe(Model):
         added = set(split.special_tokens)
         plain = [name for name in vocab if name not in added]
         if len(plain) > len(_NAMES) or sorted(plain, key=vocab.__getitem__) != _NAMES:
-            return carrying_on(
-                spec, Segmenter(spec, split, run.segmenter_memory), _spelling, max_length
-            )
+            memory, parent = run.segmenter_memory, self.parent
+            segmenter = parent.segmenter(memory, spec) if parent else Segmenter(spec, split, memory)
+            return carrying_on(spec, segmenter, _spelling, max_length)
         # With the added tokens left out, a symbol takes one byte.
         bytes_ = [bytes([byte]) for byte in ALPHABET]
         return _NAMES, Start(Vocabulary.of(bytes_, map(_spelling, added), max_length), _renumbered)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from operator import methodcaller
 
 import numpy as np
 
@@ -28,7 +29,11 @@ def bytes_per_token(
         text = share * sum(source["weight"] * source["bytes"] for source in table.sources)
         added = sum(source["weight"] * source["added_tokens"] for source in table.sources)
     words_per_sampled = mass / table.scale / max(sample.mass, 1)
-    tokens = (each.apply(sample).mass * words_per_sampled + added for each in segmenters)
+    # Unlike a loop's variable, `map` lets go of each segmenter before the next is built.
+    tokens = (
+        ids.mass * words_per_sampled + added
+        for ids in map(methodcaller("apply", sample), segmenters)
+    )
     return [round(text / max(count, 1), 3) for count in tokens]
 
 

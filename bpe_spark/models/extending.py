@@ -7,6 +7,7 @@ import numpy as np
 
 from bpe_spark.bpe.pairs import id_type
 from bpe_spark.bpe.vocabulary import LENGTH, Vocabulary
+from bpe_spark.engine.budget import give_back
 from bpe_spark.kernels.words import Words
 from bpe_spark.stages.bands import Start
 from bpe_spark.storage.records import Json
@@ -34,6 +35,7 @@ def carrying_on(
     # Whatever such a token joined would be too long.
     apart = [vocab[name] for name in stand_ins if name in vocab]
     vocabulary.spellings[apart, LENGTH] = vocabulary.max_length
+    give_back()  # Building a large base's tables took several times their size.
     return names, Start(
         vocabulary, partial(_segmented, segmenter, id_type(len(names))), segments=True
     )

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from importlib import import_module
-from itertools import chain
 
+from bpe_spark.engine.budget import give_back
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.models.base_ids import base_ids
 from bpe_spark.models.compression import bytes_per_token
@@ -42,13 +42,18 @@ class Model(ABC):
         """As `--model` names it."""
         self.sizes = options.sizes
         if parent and options.add_tokens:
-            self.sizes = [parent.size + options.add_tokens]
+            self.sizes = [self.base_size + options.add_tokens]
             if self.sizes[0] > MAX_VOCAB_SIZE:
                 raise parent.refusal(f"it would have over {MAX_VOCAB_SIZE:,} tokens")
         self.file_names = file_names(parent.folder if parent else None)
         """The files that its tokenizers may have, and those that would contradict them."""
         if options.chat_template:
             self.file_names.append(TEMPLATE_FILE)
+
+    @property
+    def base_size(self) -> int:
+        """The ids that a base brings, or 0."""
+        return self.parent.size if self.parent and self.options.base else 0
 
     @property
     def sizes_in_memory(self) -> list[int]:
@@ -93,8 +98,8 @@ class Model(ABC):
     def check_room(self, least: int, held: str, way_out: str = "") -> None:
         """Refuse a size under the `least`, which has room for just what `held` names."""
         option, given = "vocab_size", self.sizes[0]
-        if self.parent and self.options.add_tokens:
-            option, given, least = "add_tokens", given - self.parent.size, least - self.parent.size
+        if self.options.add_tokens:
+            option, given, least = "add_tokens", given - self.base_size, least - self.base_size
         if given < least:
             raise BpeSparkError(
                 f"{flag(option)} {given:,} is too small: the least is {least:,}, for {held}."
@@ -119,16 +124,17 @@ class Model(ABC):
             provenance = Provenance(reachable=True)
             return [self._finished(spec, self.settings(), provenance) for spec in self.learn(run)]
         # This comes first, since it refuses a model that the kernels cannot run.
-        before = parent.segmenter(run.segmenter_memory)
+        parent.segmenter(run.segmenter_memory)
         specs = self.learn(run)
         if not self.options.superword_from:  # The two would not have the same words.
-            after = (parent.segmenter(run.segmenter_memory, spec) for spec in specs)
+            each = (parent.segmenter(run.segmenter_memory, spec) for spec in [parent.spec, *specs])
             table, share = run.words(self.split), run.mixture.sample
-            old, *new = bytes_per_token(run.cluster, table, share, chain([before], after))
+            old, *new = bytes_per_token(run.cluster, table, share, each)
             run.figures["bytes_per_token"] = {"before": old, "after": new}
-            figures = series(f"{each:.2f}" for each in new)
+            figures = series(f"{figure:.2f}" for figure in new)
             run.remarks.append(f"bytes per token on this corpus: {old:.2f} before, {figures} after")
-        extends = bool(self.options.base)
+        give_back()
+        extends, before = bool(self.options.base), parent.segmenter(run.segmenter_memory)
         return [
             self._finished(
                 spec,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from functools import cached_property
 
 from bpe_spark.errors import BpeSparkError
@@ -25,7 +26,8 @@ _MODELS = {
     ("Unigram", False): "unigram",
 }
 """By the type of a file's model, and by whether it is byte-level."""
-_BYTES_PER_TOKEN = 700  # As Python objects and as a file, with two merges for each as in Gemma.
+# What a driver holds while it trains: the file, its Python objects, and the tables made from them.
+_BYTES_PER_TOKEN, _BYTES_PER_MERGE = 500, 250
 
 
 class Parent:
@@ -48,7 +50,9 @@ class Parent:
         """Its kind, as `--model` names it."""
         self.ids = token_ids(self.spec)
         self.size = max(self.ids.values(), default=-1) + 1
-        self.nbytes = self.size * _BYTES_PER_TOKEN
+        merges = len(self.spec["model"].get("merges", ()))
+        self.nbytes = self.size * _BYTES_PER_TOKEN + merges * _BYTES_PER_MERGE
+        self._own_segmenter: Segmenter | None = None
 
     def refusal(self, reason: object) -> BpeSparkError:
         return BpeSparkError(f"{self.name} cannot be {self._fate}, because {reason}.")
@@ -83,9 +87,15 @@ class Parent:
             return read_pipeline(spec).split
 
     def segmenter(self, memory: int | None, spec: Json | None = None) -> Segmenter:
-        """For its own words, or for those of a `spec` that differs from it only in its tokens."""
+        """For its own words, or for those of a `spec` that differs from it only in its tokens.
+
+        Its own tables are built once. Each segmenter has a cache of its own, which goes with it.
+        """
         with self._refusing():
-            return Segmenter(spec or self.spec, self.split, memory)
+            if spec and spec["model"] != self.spec["model"]:
+                return Segmenter(spec, self.split, memory)
+            self._own_segmenter = self._own_segmenter or Segmenter(self.spec, self.split, memory)
+        return copy(self._own_segmenter)
 
     def spelling(self, name: str) -> bytes:
         """A token's text, as the words of its split would hold it."""

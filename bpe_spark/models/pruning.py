@@ -21,7 +21,7 @@ from bpe_spark.storage.records import Json
 from bpe_spark.storage.shards import Shard
 from bpe_spark.text.characters import SPACE_MARKER
 from bpe_spark.tokenizer.encoding.segmenter import Segmenter
-from bpe_spark.tokenizer.sentencepiece_style import BYTE_TOKENS
+from bpe_spark.tokenizer.sentencepiece_style import BYTE_TOKENS, scored_user_pieces
 from bpe_spark.tokenizer.vocabulary import (
     names_by_id,
     needed_ids,
@@ -47,7 +47,8 @@ class Pruning(Model):
             self.split = replace(self.split, patterns=(_harmless_split(parent, self._names),))
         # Unigram may list a piece twice, and BPE and WordPiece may leave an id out.
         self._ids = {*parent.ids.values(), *(id_ for id_, name in enumerate(self._names) if name)}
-        self._staying = needed_ids(self.blank) | self._alphabet_ids()
+        user_ids = {parent.ids[piece] for piece in scored_user_pieces(self.blank)}
+        self._staying = needed_ids(self.blank) | user_ids | self._alphabet_ids()
         self.check_room(
             len(self._staying), "its added tokens and the alphabet that spells any text"
         )
@@ -73,16 +74,17 @@ class Pruning(Model):
             known = bytes_ and None not in map(bytes_.__getitem__, character.encode())
             return bool(known) and character != SPACE_MARKER
 
-        for id_, name in enumerate(self._names):
-            text = name.removeprefix(prefix) if len(name) > len(prefix) else name
-            if len(text) == 1:
-                stays = not has_bytes(text)
-            elif self._is_bpe or not text:
-                stays = False
-            else:  # Only this piece may spell one of its characters.
-                alone = [name[: len(name) - len(text) + 1], *(prefix + each for each in text[1:])]
-                stays = any(each not in ids and not has_bytes(each[-1]) for each in alone)
-            if stays:
+        texts = [name.removeprefix(prefix) or name for name in self._names]
+        staying |= {id_ for id_, text in enumerate(texts) if len(text) == 1 and not has_bytes(text)}
+        if self._is_bpe:
+            return staying
+        # A longer piece stays if it has a character where no piece of that one alone could stand.
+        characters = {each for each in set("".join(texts)) if not has_bytes(each)}
+        never_first = {each for each in characters if each not in ids}
+        never_later = {each for each in characters if prefix + each not in ids}
+        for id_, (name, text) in enumerate(zip(self._names, texts, strict=True)):
+            first, later = (text[:1], text[1:]) if name == text else ("", text)
+            if first in never_first or not never_later.isdisjoint(later):
                 staying.add(id_)
         return staying
 
@@ -111,7 +113,7 @@ class Pruning(Model):
                 totals[found.symbols] = found.counts
             return totals
         table = run.words(self.split)
-        job = partial(_count_uses, self.parent.segmenter(cluster.budget.tables), len(totals))
+        job = partial(_count_uses, self.parent.segmenter(run.segmenter_memory), len(totals))
         parts = cluster.map_shards("counting tokens", job, table.shards)
         shards = [shard for part in parts for shard in part]
         for found in task.read(shards):

@@ -27,6 +27,7 @@ from bpe_spark.tokenizer.sentencepiece_style import (
     SAVED_PATTERN,
     like_sentencepiece,
     name_of,
+    scored_user_pieces,
     splits_by,
     with_pattern_replaced,
     wrapped,
@@ -41,6 +42,9 @@ class SentencePieceStyle(Model):
     """
 
     def __init__(self, text: TextOptions, options: TrainOptions, parent: Parent | None) -> None:
+        if parent and (pieces := scored_user_pieces(parent.spec)):
+            inherited = [piece.replace(SPACE_MARKER, " ") for piece in pieces]
+            text = replace(text, user_tokens=[*inherited, *text.user_tokens])
         super().__init__(text, options, parent)
         reserved = {*BYTE_TOKENS, SPACE_MARKER, " "}
         for token in text.added_tokens:

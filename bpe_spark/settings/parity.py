@@ -52,8 +52,8 @@ class ParityOptions:
     def has_languages(self) -> bool:
         return bool(self.parity or self.parity_ratios)
 
-    def check_with(self, model: str, options: TrainOptions) -> None:
-        """Refuse what parity cannot be combined with."""
+    def check_with(self, model: str, options: TrainOptions, size: int, base_size: int) -> None:
+        """Refuse what parity cannot be combined with. `size` is the largest that is trained."""
         flag = "--parity" if self.parity else "--parity-ratio"
         if model not in _MODELS:
             raise BpeSparkError(
@@ -62,8 +62,9 @@ class ParityOptions:
             )
         if options.superword_from:
             raise BpeSparkError(f"{flag} cannot be used with --superword-from. Leave one out.")
-        under = (self.parity_from or 0) < options.sizes[-1]
-        require(under, "parity_from", self.parity_from, "under --vocab-size")
+        if turn := self.parity_from:
+            require(turn < size, "parity_from", turn, f"under the final size, {size:,}")
+            require(turn >= base_size, "parity_from", turn, f"at least the base's {base_size:,}")
 
 
 def parse_ratio(ratio: float | str) -> float:

@@ -14,6 +14,7 @@ from bpe_spark.tokenizer.tokenizer_json import (
     steps,
 )
 from bpe_spark.tokenizer.user_tokens import overlapping, user_tokens_of
+from bpe_spark.tokenizer.vocabulary import with_model
 
 BYTE_TOKENS = tuple(f"<0x{byte:02X}>" for byte in range(256))
 PATTERN = r" ?[\p{L}\p{M}\u200c\u200d]+| ?[^ \r\n\p{L}]+|[\r\n]+| +(?![^ \r\n])"
@@ -83,6 +84,13 @@ def user_score(token: str) -> float:
     return _USER_SCORE * (2 * len(token) - 1)
 
 
+def scored_user_pieces(spec: Json) -> list[str]:
+    """The user tokens of one of our Unigram files that only their `user_score` marks as such."""
+    if model_type(spec) != "Unigram" or not cuts_no_token(spec):
+        return []
+    return [name for name, score in spec["model"]["vocab"] if score == user_score(name)]
+
+
 def splits_by(spec: Json, pattern: str) -> bool:
     return split_step(name_of(pattern)) in steps(spec.get("pre_tokenizer"))
 
@@ -100,18 +108,15 @@ def like_sentencepiece(spec: Json) -> Json:
         spec = _finding_user_tokens_late(spec)
     if model_type(spec) == "BPE":
         return _merging_spaces_last(spec)
-    vocab = [[name, round(score / _SCORE_STEP) * _SCORE_STEP] for name, score in _vocab(spec)]
-    return _scoring_user_tokens(spec | {"model": spec["model"] | {"vocab": vocab}})
-
-
-def _vocab(spec: Json) -> list[list]:
-    return spec["model"]["vocab"]
+    pieces = spec["model"]["vocab"]
+    vocab = [[name, round(score / _SCORE_STEP) * _SCORE_STEP] for name, score in pieces]
+    return _scoring_user_tokens(with_model(spec, vocab=vocab))
 
 
 def _merging_spaces_last(spec: Json) -> Json:
     """A word then takes its one space from a run before the run's own merges can, as in Llama 2."""
     merges = sorted(spec["model"]["merges"], key=lambda pair: not pair[1].strip(SPACE_MARKER))
-    return spec | {"model": spec["model"] | {"merges": merges}}
+    return with_model(spec, merges=merges)
 
 
 def _finding_user_tokens_late(spec: Json) -> Json:
@@ -138,10 +143,10 @@ def _scoring_user_tokens(spec: Json) -> Json:
         return spec
     vocab = [
         [name_of(name), user_score(name)] if name in uncut else [name, score]
-        for name, score in _vocab(spec)
+        for name, score in spec["model"]["vocab"]
     ]
     added = [token for token in spec["added_tokens"] if token["content"] not in uncut]
-    return spec | {"added_tokens": added, "model": spec["model"] | {"vocab": vocab}}
+    return with_model(spec, vocab=vocab) | {"added_tokens": added}
 
 
 def _is_one_word(name: str, patterns: list[str]) -> bool:

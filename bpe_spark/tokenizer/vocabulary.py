@@ -6,17 +6,12 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 import numpy as np
 
 from bpe_spark.bpe.leaves import NO_PART, final_pairs
+from bpe_spark.garbage import collector_paused
 from bpe_spark.kernels.jit import Array
 from bpe_spark.kernels.words import offsets_of
 from bpe_spark.storage.records import Json
 from bpe_spark.tokenizer.encoding.tables import merge_ids
-from bpe_spark.tokenizer.tokenizer_json import (
-    added_token,
-    merge_pairs,
-    model_type,
-    token_ids,
-    without_collections,
-)
+from bpe_spark.tokenizer.tokenizer_json import added_token, merge_pairs, model_type, token_ids
 
 
 def size_of(spec: Json) -> int:
@@ -55,9 +50,11 @@ def with_special_tokens(spec: Json, tokens: Sequence[str], take_space: Collectio
 
     Outside the model they would move, for `tokenizers` numbers them after its last token.
     """
-    ids = token_ids(spec)
+    ids, wanted = token_ids(spec), set(tokens)
     added = [
-        each | {"id": ids[each["content"]]} for each in spec["added_tokens"] if each["content"]
+        each | {"id": ids[name], "special": each["special"] or name in wanted}
+        for each in spec["added_tokens"]
+        if (name := each["content"])
     ]
     if isinstance(spec["model"]["vocab"], dict):
         spec = with_model(spec, vocab=ids)
@@ -69,7 +66,7 @@ def with_special_tokens(spec: Json, tokens: Sequence[str], take_space: Collectio
     return spec | {"added_tokens": added}
 
 
-@without_collections()
+@collector_paused()
 def with_merges(spec: Json, names: Sequence[str], pairs: Array, size: float = math.inf) -> Json:
     """With a merge for each of `pairs` in turn, until it has `size` ids.
 
@@ -95,7 +92,7 @@ def needed_ids(spec: Json) -> set[int]:
     return needed | {ids[name] for name in names if name in ids}
 
 
-@without_collections()
+@collector_paused()
 def restricted(spec: Json, kept: Collection[int]) -> Json:
     """With only the `kept` tokens, which include its `needed_ids`. Ids close up, in order."""
     old_ids, vocab = token_ids(spec), spec["model"]["vocab"]
