@@ -74,7 +74,7 @@ def test_the_manuals_commands_give_local_modes_files(submitted, spark, corpus, t
 
 
 def test_spark_says_nothing_in_the_log(submitted, corpus):
-    ours = rf"{re.escape(str(corpus))}: |counting words: |round \d|warning: |trained "
+    ours = rf"{re.escape(str(corpus))}: |counting words: |round \d|warning: |the pattern |trained "
     lines = [line for line in submitted[1].splitlines() if "incubator" not in line]
     assert [line for line in lines if not re.match(ours, line)] == []
     assert lines[-1].startswith("trained ")
