@@ -51,8 +51,12 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def __getattr__(name: str) -> Any:
+def _imported(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module = _CLASS_MODULES.get(name, f"commands.{name}.command")
     return getattr(import_module(f"{__name__}.{module}"), name)
+
+
+if not TYPE_CHECKING:  # A type checker would then accept any name.
+    __getattr__ = _imported

@@ -348,3 +348,9 @@ def test_a_folder_with_no_tokenizer_is_not_looked_up_on_the_hub(tmp_path, monkey
     (tmp_path / "gpt2").mkdir()
     with pytest.raises(BpeSparkError, match="folder gpt2 has no"):
         Tokenizer.load("gpt2")
+
+
+def test_a_dataframe_in_place_warns_of_unknown_tokens(spark, capsys):
+    frame = spark.createDataFrame(pa.table({"text": ["one 🙂"]}))
+    bpe_spark.encode(frame, tokenizer=Tokenizer(hub(BERT)), quiet=True)
+    assert "warning: 1 tokens, 50.00% of those in the first rows" in capsys.readouterr().err

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
@@ -154,3 +155,12 @@ def test_an_empty_argument_is_not_taken_for_a_document(corpus, tmp_path, capsys)
     with pytest.raises(SystemExit):
         main(["train", str(corpus), "", "--output", str(tmp_path)])
     assert "not the name of a file" in capsys.readouterr().err
+
+
+def test_a_quiet_run_on_spark_prints_nothing_under_pandas_3(corpus, tmp_path):
+    if not (pandas_3 := Path(sys.prefix, "pandas-3")).is_dir():
+        pytest.skip("pandas 3 is not set up: run the tests with ./run test")
+    path = os.pathsep.join(filter(None, [str(pandas_3), os.environ.get("PYTHONPATH")]))
+    options = "--vocab-size", 300, "--master", "local[1]", "--quiet"
+    done = run_command("train", corpus, "-o", tmp_path, *options, PYTHONPATH=path)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")

@@ -161,11 +161,13 @@ def test_anothers_record_is_refused_even_with_overwrite(tokenizer, text, out, co
     assert list(snapshot(out)) == [name] and visible(out) == [name]
 
 
-def test_an_empty_output_name_is_refused(text, tmp_path, monkeypatch, capsys):
+def test_an_empty_output_name_is_refused(tokenizer, text, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(SystemExit):
         main(["train", str(text), "-o", ""])
     assert "--output must be the name of a folder" in capsys.readouterr().err
+    with pytest.raises(BpeSparkError, match="a path is empty"):
+        tokenizer.save("")
     assert visible(tmp_path) == ["corpus"]
 
 

@@ -34,7 +34,8 @@ class WriteError(BpeSparkError, OSError):
 
 def absolute(location: Location) -> str:
     """The name under which every machine finds `location`: a URI, or an absolute path."""
-    text = os.fspath(location)
+    if not (text := os.fspath(location)):
+        raise BpeSparkError("a path is empty. For the current folder, write '.'.")
     if text.startswith("file:"):
         text = "/" + text.removeprefix("file:").lstrip("/")
     if not (uri := re.match(r"([A-Za-z][\w+.-]+):(?://|(?=/))", text)):

@@ -159,8 +159,9 @@ class Output:
 
     def _not_ours(self, name: str) -> BpeSparkError:
         return BpeSparkError(
-            f"{self.folder} holds {name}, which bpe-spark did not write. It would be replaced, or "
-            f"read as part of the {self.kind.noun}. Move it, or use another --output."
+            f"{self.folder} holds {name}, which bpe-spark did not write as part of the "
+            f"{self.kind.noun}. It would be replaced, or read with that. "
+            "Move it, or use another --output."
         )
 
     def changed(self, name: str) -> BpeSparkError:

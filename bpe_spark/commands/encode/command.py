@@ -15,7 +15,7 @@ from bpe_spark.commands.encode.output import ShardFolder
 from bpe_spark.commands.encode.parts import with_ids
 from bpe_spark.commands.encode.passes import run_passes
 from bpe_spark.commands.encode.special_texts import refuse_if_common
-from bpe_spark.commands.encode.summary import summarise
+from bpe_spark.commands.encode.summary import summarise, warn_of_first_unknowns
 from bpe_spark.commands.encode.writers import ShardFormat
 from bpe_spark.commands.working import describe_sources, input_files, output_folder, working
 from bpe_spark.corpus.documents import Tally
@@ -59,6 +59,7 @@ def run(request: EncodeRequest) -> Any:
         if folder is None:
             budget = Budget.of(request.resources.memory_bytes)
             encoder = _encoder(request, request.wanted, tokenizer, source, storage, budget)
+            warn_of_first_unknowns(Progress(), encoder, source)
             return with_ids(source.frame, encoder.with_threads(engine.task_cores), request.read)
         with working(request, engine, storage, WORK_FOLDER, [source]) as (cluster, (source,)):
             identity = ShardIdentity(source, request.wanted, tokenizer)
