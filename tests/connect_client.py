@@ -51,6 +51,7 @@ report["ids"] = {row.text: row.input_ids for row in encoded.collect()}
 noting("encode", bpe_spark.encode, corpus, tokenizer="files", output="shards", **faults.SHUFFLED)
 noting("count", bpe_spark.count, frame, output="counts")
 noting("evaluate", bpe_spark.evaluate, corpus, tokenizers={"ours": "files"}, output="evaluation")
+noting("prune", bpe_spark.prune, frame, tokenizer="files", vocab_size=400, output="pruned")
 noting("estimate", bpe_spark.estimate, corpus)
 
 with open_engine() as engine:

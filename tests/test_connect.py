@@ -91,6 +91,12 @@ def test_count(report, folder, expected, tmp_path):
     assert tokenizer_files(tmp_path) == tokenizer_files(expected)
 
 
+def test_prune(report, folder, corpus, expected, tmp_path):
+    assert report["prune"] == "done"
+    bpe_spark.prune(corpus, tokenizer=expected, vocab_size=400, output=tmp_path, quiet=True)
+    assert tokenizer_files(folder / "pruned") == tokenizer_files(tmp_path)
+
+
 def test_encode(report, folder, corpus, expected, tmp_path):
     assert report["encode"] == "done"
     bpe_spark.encode(corpus, tokenizer=expected, output=tmp_path, **SHUFFLED)
