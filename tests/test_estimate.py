@@ -129,12 +129,13 @@ def test_the_line_to_paste_repeats_the_options(corpus, tmp_path, capsys):
     path.write_bytes(corpus.read_bytes())
     shared = [str(path), "-o", "s3a://bucket/out", "--vocab-size", "500,900", "--lowercase"]
     shared += ["--special-token", "<|a b|>", "--special-token", "-x", "--separator", r"\n\\"]
-    shared += ["--weight", f"{path}=2", "--memory", "2g"]
+    shared += ["--weight", f"{path}=2", "--memory", "2g", "--driver-python-memory", "6g"]
     main(["estimate", *shared, "--cores", "4", "--executors", "10", "--master", "yarn"])
     line = capsys.readouterr().out.partition("\n\n")[2]
     spark = line.partition("jobs/train.py")[0]
     assert spark.startswith("spark-submit --master yarn")
     assert "spark.executor.memoryOverhead=9g" in spark
+    assert "spark.driver.memoryOverhead=7g" in spark
     assert "spark.cores.max=40" in spark
 
     def parsed(words):

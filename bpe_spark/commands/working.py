@@ -17,6 +17,7 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.cache import when_compiling
 from bpe_spark.progress import Progress
 from bpe_spark.settings.requests import CorpusRequest, CountRequest
+from bpe_spark.settings.resources import Resources
 from bpe_spark.settings.shard_requests import EncodeRequest
 from bpe_spark.stages.sources import Source, memory_left, spooled
 from bpe_spark.storage.checkpoints import remove_checkpoints
@@ -30,6 +31,13 @@ from bpe_spark.version import __version__
 
 def output_folder(request: CorpusRequest) -> str | None:
     return None if request.output is None else absolute(request.output)
+
+
+def budget_of(resources: Resources, sources: Sequence[Source]) -> Budget:
+    budget = Budget.of(memory_left(sources, resources.memory_bytes))
+    if resources.driver_python_memory:
+        return budget._replace(symbols=Budget.of(resources.driver_bytes).symbols)
+    return budget
 
 
 @contextmanager
@@ -57,9 +65,7 @@ def working(
         workspace = stack.enter_context(claim(storage, f"{folder}/{work_folder}", work_dir))
         _warn_of_work_left(workspace, progress)
         engine.driver_memory = resources.driver_bytes
-        budget = Budget.of(memory_left(sources, resources.memory_bytes))
-        if resources.driver_python_memory:
-            budget = budget._replace(symbols=Budget.of(resources.driver_bytes).symbols)
+        budget = budget_of(resources, sources)
         cluster = Cluster(engine, workspace, budget, progress, resources.partitions)
         tasks_publish = isinstance(request, CountRequest | EncodeRequest)
         workspace = replace(workspace, tasks_publish=tasks_publish, deleter=cluster.delete)

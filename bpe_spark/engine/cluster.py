@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from bpe_spark.engine.budget import Budget
 from bpe_spark.engine.interface import Blocks, Engine, Job
-from bpe_spark.engine.task import Step, Task, read_beacons
+from bpe_spark.engine.task import Task, WrappedTask, read_beacons
 from bpe_spark.progress import Progress
 from bpe_spark.storage.shards import Shard
 from bpe_spark.storage.workspace import Workspace, delete_each
@@ -116,17 +116,19 @@ class Cluster(NamedTuple):
         unit: str = "B",
     ) -> list[_Result]:
         """`deal` puts each item's blocks in buckets. Returns `gather` of each that has any."""
+        if not items:
+            return []
         with self._job(name, total, unit) as step:
             return self.engine.shuffle(step(deal), items, buckets, step(partial(_yielding, gather)))
 
     @contextmanager
-    def _job(self, name: str, total: int, unit: str) -> Iterator[Callable[..., Step]]:
+    def _job(self, name: str, total: int, unit: str) -> Iterator[Callable[..., WrappedTask]]:
         """Name and watch the job that is run within. Yields a function that makes its steps."""
         beacons = f"{self.workspace.beacons}/{uuid.uuid4().hex}"
 
-        def step(function: Callable[[Task, Any], Iterable[Any]]) -> Step:
+        def step(function: Callable[[Task, Any], Iterable[Any]]) -> WrappedTask:
             beacon = None if self.progress.quiet else f"{beacons}/{uuid.uuid4().hex}"
-            return Step(name, function, self.workspace, self.budget, beacon)
+            return WrappedTask(name, function, self.workspace, self.budget, beacon)
 
         finished = threading.Event()
         with (

@@ -78,7 +78,7 @@ def read_beacons(names: Iterable[str]) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class Step:
+class WrappedTask:
     """A generator function of a task and its input, as the `TaskFunction` that engines run."""
 
     job: str

@@ -32,8 +32,9 @@ class Estimate:
     rounds: int | None
     """None for a model that does not learn merges."""
     one_round_memory: int | None
-    """The `memory` with which there would be just one round, if that is more and is possible."""
+    """What the driver would need for just one round, if that is more and is possible."""
     process_memory: int
+    driver_memory: int
     cores: int
     table_bytes: int
     rewritten_bytes: int
@@ -46,7 +47,7 @@ class Estimate:
     @property
     def machine_memory(self) -> int:
         """The most that a run with no Spark takes: the driver, and a worker for each core."""
-        return (self.cores + 1) * self.process_memory
+        return self.driver_memory + self.cores * self.process_memory
 
     @property
     def disk_bytes(self) -> int:
@@ -57,7 +58,7 @@ class Estimate:
         """Python runs outside the JVM's heap, so a cluster must be told to leave room for it."""
         return {
             "spark.driver.memory": "1g",
-            "spark.driver.memoryOverhead": _size(self.process_memory + _JVM_OFF_HEAP),
+            "spark.driver.memoryOverhead": _size(self.driver_memory + _JVM_OFF_HEAP),
             "spark.executor.instances": str(self.executors),
             "spark.cores.max": str(self.executors * self.cores),
             "spark.executor.cores": str(self.cores),
@@ -79,14 +80,16 @@ class Estimate:
         words = f"{self.distinct_words:,}" if whole else amount(self.distinct_words, "").strip()
         rounds = "1" if self.rounds == 1 else f"about {self.rounds}"
         if self.one_round_memory:
-            rounds += f", or 1 with --memory {_size(self.one_round_memory)}"
+            rounds += f", or 1 with --driver-python-memory {_size(self.one_round_memory)}"
+        each = f"at most {amount(self.process_memory)} (--memory {_size(self.process_memory)})"
+        if self.driver_memory > self.process_memory:
+            each += f", and the driver {amount(self.driver_memory)}"
         read = "all read" if whole else f"from a sample of {amount(self.sampled_bytes)}"
         rows = {
             "text": f"{about}{amount(self.text_bytes)}, {read}",
             "distinct words": f"{about}{words}, which hold {amount(self.word_bytes)}",
             "rounds": self.rounds and rounds,
-            "each process": f"at most {amount(self.process_memory)} "
-            f"(--memory {_size(self.process_memory)})",
+            "each process": each,
             "one machine": f"at most {amount(self.machine_memory)}, for the driver and "
             f"{self.cores} worker{'s' * (self.cores > 1)}",
             "scratch disk": f"about {amount(self.disk_bytes)}: "

@@ -10,6 +10,7 @@ from bpe_spark.commands.estimate.advice import Estimate, flags_of
 from bpe_spark.commands.estimate.growth import Growth
 from bpe_spark.commands.estimate.needs import Needs
 from bpe_spark.commands.estimate.sample import TextSample, take_sample
+from bpe_spark.commands.working import budget_of
 from bpe_spark.corpus.ranges import plan_tasks, total_work
 from bpe_spark.engine.budget import Budget
 from bpe_spark.engine.engine import open_engine
@@ -20,7 +21,7 @@ from bpe_spark.settings.mixture import Mixture
 from bpe_spark.settings.requests import EstimateRequest
 from bpe_spark.settings.text import TextOptions
 from bpe_spark.stages.reading import report_skipped
-from bpe_spark.stages.sources import Source, memory_left, named_inputs, open_source, paths_in
+from bpe_spark.stages.sources import Source, named_inputs, open_source, paths_in
 from bpe_spark.storage.files import absolute
 from bpe_spark.text.counting import sampled
 from bpe_spark.text.pattern import SUPERWORDS, split_patterns
@@ -63,7 +64,7 @@ def run(request: EstimateRequest) -> Estimate:
             "If later text differs, there will be more words."
         )
     tasks = _tasks(source, resources.partitions or cores * executors)
-    budget = Budget.of(memory_left([source], resources.memory_bytes))
+    budget = budget_of(resources, [source])
     text = sample.text_bytes * request.mixture.sample
     growths = [_growth(sample, split, request.mixture) for split in splits]
     stages = [
@@ -83,6 +84,7 @@ def run(request: EstimateRequest) -> Estimate:
         rounds=sum(stage.rounds for stage in stages) if merges else None,
         one_round_memory=_memory_for(1.1 * largest.symbols) if helps else None,
         process_memory=resources.memory_bytes,
+        driver_memory=resources.driver_bytes,
         cores=cores,
         table_bytes=round(sum(stage.table for stage in stages)),
         rewritten_bytes=round(largest.rewritten),
