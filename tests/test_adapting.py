@@ -272,6 +272,17 @@ def test_parity_from_counts_the_tokens_of_the_base(train):
             extended(parity_ratios=[1, 9], parity_from=turn)
 
 
+@pytest.mark.parametrize("extends", [False, True])
+def test_under_parity_a_small_language_keeps_its_script(train, tmp_path, extends):
+    options = {"base": saved(llama_like(), tmp_path)} if extends else {"model": "char-bpe"}
+
+    def vocab(**parity):
+        inputs = {"large": iter(LATIN * 10), "small": iter(["ᚠᚢᚦ ᚠᚢᚦ"])}
+        return train(inputs, vocab_size=600, **options, **parity).vocab
+
+    assert "ᚠ" not in vocab() and "ᚠ" in vocab(parity_ratios=[1, 1])
+
+
 def naive_parts(name, ranks):
     """The last merge in the token's own text, if that makes it."""
     pieces = list(name)

@@ -3,10 +3,11 @@
 from functools import partial
 
 from bpe_spark.kernels.jit import Array
+from bpe_spark.models.characters import CharacterCounts
 from bpe_spark.models.extending import carrying_on
 from bpe_spark.models.parent import Parent
 from bpe_spark.models.run import Run
-from bpe_spark.models.sentencepiece_style import SentencePieceStyle, total_counts
+from bpe_spark.models.sentencepiece_style import SentencePieceStyle
 from bpe_spark.stages.bands import Start, learn_merges
 from bpe_spark.stages.word_table import WordTable
 from bpe_spark.storage.records import Json
@@ -45,7 +46,7 @@ class CharBpe(SentencePieceStyle):
         least = self.options.min_frequency * table.scale
         new = [
             name
-            for character, count in self.common_characters(total_counts(run, table)).items()
+            for character, count in self.common_characters(CharacterCounts(run, table)).items()
             if (name := self.name_of(character)) not in self.blank["model"]["vocab"]
             # A byte that has a token gains nothing from another, and line ends keep their ids.
             and not (self.has_bytes and name.isascii())

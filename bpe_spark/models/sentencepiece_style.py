@@ -9,7 +9,7 @@ from functools import partial
 from bpe_spark.bpe.pairs import id_type
 from bpe_spark.bpe.vocabulary import Vocabulary
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.models.characters import ALPHABET_TOO_LARGE, character_counts, covered
+from bpe_spark.models.characters import ALPHABET_TOO_LARGE, CharacterCounts
 from bpe_spark.models.model import Model
 from bpe_spark.models.parent import Parent
 from bpe_spark.models.run import Run
@@ -92,24 +92,24 @@ class SentencePieceStyle(Model):
     def spelling_of(self, name: str) -> bytes:
         return (name.replace(SPACE_MARKER, " ") if self.split.space_marker else name).encode()
 
-    def common_characters(self, counts: dict[str, int]) -> dict[str, int]:
+    def common_characters(self, counts: CharacterCounts) -> dict[str, int]:
         """Those that `--character-coverage` covers, commonest first."""
         usual = USUAL_COVERAGE["char-bpe" if self.has_bytes else "wordpiece"]
-        return covered(counts, self.options.character_coverage or usual, self.split)
+        return counts.covered(self.options.character_coverage or usual, self.split)
 
     def alphabet(self, run: Run, table: WordTable) -> dict[str, int]:
         """The covered characters, commonest first, with their counts.
 
         The space is always one, for as bytes its "▁" would not decode to a space.
         """
-        counts = total_counts(run, table)
+        counts = CharacterCounts(run, table)
         kept = self.common_characters(counts)
         if self.split.space_marker:
-            kept[" "] = counts.get(" ", 0)
+            kept[" "] = counts.totals[" "]
         held = f"{self._held} and an alphabet of {len(kept):,}"
         self.check_room(size_of(self.blank) + len(kept), held, ALPHABET_TOO_LARGE)
         if not self.has_bytes:
-            rate = run.figures["unknown_rate"] = 1 - sum(kept.values()) / sum(counts.values())
+            rate = run.figures["unknown_rate"] = 1 - sum(kept.values()) / counts.totals.total()
             run.remarks.append(f"{rate:.3%} of the corpus's characters have no token")
         return kept
 
@@ -121,10 +121,6 @@ class SentencePieceStyle(Model):
         table = id_table(ids, ids)
         spell = partial(spelled, table, id_type(len(ids)))
         return Start(vocabulary, spell, unmerged=partial(tokens_with_fallback, table))
-
-
-def total_counts(run: Run, table: WordTable) -> dict[str, int]:
-    return {character: sum(both) for character, both in character_counts(run, table).items()}
 
 
 def _patterns_for(parent: Parent) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from bpe_spark.engine.cluster import Task
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.jit import Array
 from bpe_spark.kernels.words import Words
-from bpe_spark.models.characters import ALPHABET_TOO_LARGE, character_counts, covered
+from bpe_spark.models.characters import ALPHABET_TOO_LARGE, CharacterCounts
 from bpe_spark.models.model import Model
 from bpe_spark.models.parent import Parent
 from bpe_spark.models.run import Run
@@ -83,16 +83,15 @@ class WordPiece(Model):
 
     def _alphabet(self, run: Run, table: WordTable) -> tuple[dict[str, int], dict[str, int]]:
         """The ids of the covered characters, and then of those seen to continue a word."""
-        counts = character_counts(run, table, bare)
-        totals = {character: sum(both) for character, both in counts.items()}
+        counts = CharacterCounts(run, table, bare)
         coverage = self.options.character_coverage or USUAL_COVERAGE["wordpiece"]
-        kept = sorted(covered(totals, coverage, self.split))
+        kept = sorted(counts.covered(coverage, self.split))
         if not kept:
             raise BpeSparkError(
                 f"the corpus has no words of up to {MAX_CHARACTERS} characters, and WordPiece "
                 "takes no others. Use --model char-bpe or byte-bpe."
             )
-        inner = [character for character in kept if counts[character][1]]
+        inner = [character for character in kept if character in counts.continuing]
         return (
             {character: id_ for id_, character in enumerate(kept)},
             {character: id_ for id_, character in enumerate(inner, len(kept))},

@@ -1,8 +1,6 @@
 """The parts of `tokenizer.json` and `tokenizer_config.json` that every model shares."""
 
-import gc
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 
 from bpe_spark.storage.records import Json
 from bpe_spark.text.normalize import SPACE_MARKER
@@ -14,18 +12,6 @@ _FORMS = {
     "bert": ("cls A sep", "cls A sep | B sep"),
 }
 """Each template, for one text and for a pair. After "|" the type id is 1."""
-
-
-@contextmanager
-def without_collections() -> Iterator[None]:
-    """For making a list for each merge, which the garbage collector would scan again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def added_token(id_: int, content: str, take_space: bool = False) -> Json:
