@@ -17,6 +17,7 @@ from bpe_spark.kernels.jit import Array, count_bits, kernel, lowest_bit, match64
 from bpe_spark.settings.reading import ReadOptions
 
 _LINES_TRIED = 10
+_SPARE_STARTS = 4  # Few stretches of 64 bytes have more line ends.
 
 
 def check_text(stream: TextStream) -> None:
@@ -121,7 +122,7 @@ def _documents(stream: TextStream, block: Block, starts: Array, gap: int) -> pa.
 
 def line_starts(data: Array, size: int) -> Array:
     """0, and the place after each line end in `data[:size]`. Zeros pad `data`."""
-    starts = np.empty(size + 1, np.int32)
+    starts = np.empty(size + 1 + _SPARE_STARTS, np.int32)
     return starts[: _find_lines(data, size, starts)].copy()
 
 
@@ -137,10 +138,14 @@ def _find_lines(data: Array, size: int, starts: Array) -> int:
     found[0], count = 0, 1
     for at in range(0, size, 64):
         ends = match64(text, at, 10, 10)
-        for _ in range(count_bits(ends)):
-            found[count] = at + lowest_bit(ends) + 1
-            ends &= ends - np.uint64(1)
-            count += 1
+        row, count = count, count + count_bits(ends)
+        while True:
+            for _ in range(_SPARE_STARTS):  # Writing past the last is cheaper than testing for it.
+                found[row] = at + lowest_bit(ends) + 1
+                ends &= ends - np.uint64(1)
+                row += 1
+            if row >= count:
+                break
     return count
 
 

@@ -73,6 +73,8 @@ class Encoder:
         if documents.null_count:
             documents = documents.fill_null("")
         followers = self._specials.segments(documents).followers
+        if len(followers) == len(documents):
+            return np.zeros(len(documents), np.int64)
         return np.diff(np.flatnonzero(followers == NO_TOKEN), prepend=-1) - 1
 
     def with_threads(self, threads: int | None) -> "Encoder":
@@ -92,7 +94,7 @@ class Encoder:
             return self._engine.encode(documents, bos, eos)
         if self.threads:
             limit_threads(self.threads)
-        ids, offsets = self._engine.encode(documents)[:2]
+        ids, offsets = self._engine.encode(documents)
         return _surrounded(ids.astype(self.dtype), offsets, bos, eos)
 
     def encode_batches(

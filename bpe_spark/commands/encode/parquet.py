@@ -85,11 +85,11 @@ def _write_ids(file: pa.NativeFile, batches: Iterable[pa.RecordBatch], vocab_siz
 
 def _write_rows(file: pa.NativeFile, ids: Array, lengths: Array, width: int) -> int:
     """Write one page, with `width` bits for an id. Returns its entries: its ids and empty rows."""
-    sizes = np.maximum(lengths, 1)
-    ends = np.cumsum(sizes)
-    entries, starts = int(ends[-1]), ends - sizes
-    repetition = _ones_except(starts, entries)
-    definition = _ones_except(starts[lengths == 0], entries)
+    entries = len(ids) + len(lengths) - int(np.count_nonzero(lengths))
+    repeated, defined = np.full((2, (entries + 7) // 8), 0xFF, np.uint8)
+    _clear_row_starts(lengths, repeated, defined)
+    repetition = _levels(repeated, entries)
+    definition = _levels(defined if entries > len(ids) else None, entries)
     eights = (len(ids) + 7) // 8  # Eight ids fill `width` bytes.
     stretches = (ids[at : at + _IDS_AT_A_TIME] for at in range(0, len(ids), _IDS_AT_A_TIME))
     values = stretches if width == 8 * ids.itemsize else (_packed(s, width) for s in stretches)
@@ -103,21 +103,27 @@ def _write_rows(file: pa.NativeFile, ids: Array, lengths: Array, width: int) -> 
     return entries
 
 
-def _ones_except(zeros: Array, count: int) -> bytes:
-    """`count` levels of one bit, as one run of the RLE and bit-packing hybrid, after its size."""
+def _levels(bits: Array | None, count: int) -> bytes:
+    """`count` levels of one bit, as one run of the RLE and bit-packing hybrid, after its size.
+
+    With no `bits`, all are 1.
+    """
     run = _varint(count << 1) + b"\x01"
-    if len(zeros):
-        bits = np.full((count + 7) // 8, 0xFF, np.uint8)
-        bits[-1] >>= -count % 8
-        _clear_bits(bits, zeros)
+    if bits is not None:
+        bits[-1] &= 0xFF >> -count % 8
         run = _varint(len(bits) << 1 | 1) + bits.tobytes()
     return len(run).to_bytes(4, "little") + run
 
 
 @kernel
-def _clear_bits(bits: Array, places: Array) -> None:
-    for place in places:
-        bits[place >> 3] &= ~(1 << (place & 7))
+def _clear_row_starts(lengths: Array, repeated: Array, defined: Array) -> None:
+    """Clear the bit of each row's first entry in `repeated`, and in `defined` if it is empty."""
+    repeats, defines, entry = pointer(repeated), pointer(defined), 0
+    for length in lengths:
+        repeats[entry >> 3] &= ~(1 << (entry & 7))
+        if not length:
+            defines[entry >> 3] &= ~(1 << (entry & 7))
+        entry += max(length, 1)
 
 
 @kernel
