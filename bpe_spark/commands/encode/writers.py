@@ -20,6 +20,7 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.jit import Array
 from bpe_spark.kernels.words import to_column
 from bpe_spark.storage.files import Storage
+from bpe_spark.storage.page_cache import evict
 from bpe_spark.storage.workspace import Workspace
 
 SCRATCH = "arrow"
@@ -29,6 +30,7 @@ _MOST_BYTES = 2 << 30
 """A shard ends after either, so that an object store can copy it in one request."""
 _INDEX_ROWS = 1 << 18
 _COPY_BYTES = 1 << 20
+_LEAST_EVICTED_BYTES = 4 << 20  # Less is not worth a wait on the disk.
 _MEGATRON_HEADER = struct.Struct("<9sQBQQ")
 MEGATRON_HEADER_BYTES = _MEGATRON_HEADER.size
 LLMC_HEADER_BYTES = 256 * 4
@@ -90,6 +92,8 @@ class ShardFormat(NamedTuple):
             create = partial(_create, workspace.storage, stem)
             extensions = _WRITERS[self.name](create, waiting.shard(), self)
             sizes = {each: workspace.storage.size(f"{stem}.{each}") or 0 for each in extensions}
+            if self.name != SCRATCH and sum(sizes.values()) >= _LEAST_EVICTED_BYTES:
+                evict([f"{stem}.{each}" for each in extensions])
             name = "/".join(stem.split("/")[-2:])
             shards.append(TokenShard(name, sizes, waiting.documents, waiting.tokens, side))
         return shards
