@@ -1,7 +1,7 @@
 """From documents to words: cut out added tokens, normalise, and scan."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -97,7 +97,8 @@ class Splitter:
         self.scanners = scanners_of(steps[last:])
         self._operations = list(_operations(settings, steps[:last]))
         self._find_unusual = _unusual_bytes(self._operations, steps).search
-        self._for_usual_text = [each for each in self._operations if each.sieve is None]
+        self._for_usual_text = [each.run for each in self._operations if each.sieve is None]
+        self._for_unusual_text = list(map(_with_quick_check, self._operations))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Splitter, (self.settings,)
@@ -135,8 +136,8 @@ class Splitter:
             np.array((0, len(text)), np.uint32),
         )
         segments = Segments(data, offsets, _ONE_DOCUMENT, offsets)
-        for operation in self._operations if self._find_unusual(text) else self._for_usual_text:
-            segments = operation.run(segments)
+        for run in self._for_unusual_text if self._find_unusual(text) else self._for_usual_text:
+            segments = run(segments)
         offsets = segments.pieces
         for scanner in self.scanners:
             offsets = scanner.scan_whole(segments.data, offsets)
@@ -189,12 +190,23 @@ def _cutting(
 
 def _unusual_bytes(operations: Sequence[Operation], steps: Sequence[Step]) -> re.Pattern[bytes]:
     """A text in which this finds nothing can skip every operation that has a sieve."""
-    sieves = [each.sieve.tolist() for each in operations if each.sieve is not None]
-    ranges = b"".join(b"\\x%02x-\\x%02x" % tuple(row) for sieve in sieves for row in sieve)
+    ranges = b"".join(_byte_ranges(each.sieve) for each in operations if each.sieve is not None)
     lowers = any(step.kind == "lowercase" for step in steps)
     unusual = re.compile(b"[\xff%s]" % ranges, re.IGNORECASE if lowers else re.NOFLAG)
     inserted = (step.text if step.kind in PREFIXES else step.content for step in steps)
     return re.compile(b"") if unusual.search("".join(inserted).encode()) else unusual
+
+
+def _with_quick_check(operation: Operation) -> Callable[[Segments], Segments]:
+    """On a short text, `re` applies a sieve in less time than it takes to call a kernel."""
+    if operation.sieve is None:
+        return operation.run
+    find = re.compile(b"[%s]" % _byte_ranges(operation.sieve)).search
+    return lambda segments: operation.run(segments) if find(segments.data) else segments
+
+
+def _byte_ranges(sieve: Array) -> bytes:
+    return b"".join(b"\\x%02x-\\x%02x" % tuple(row) for row in sieve.tolist())
 
 
 def _scan(scanners: Sequence[Scanner], data: Array, offsets: Array) -> Iterator[Array]:

@@ -49,7 +49,7 @@ class UnigramTables(NamedTuple):
         points, starts, ends = self.alphabet.read(text, starts, ends)
         size = len(points)
         pieces = self.trie.longest(points, np.arange(size, dtype=np.uint32))
-        _choose(starts, ends, self.rows, np.full(size, -np.inf), np.zeros(size, np.int32), pieces)
+        _choose(starts, ends, self.rows, np.empty(size), np.empty(size, np.int32), pieces)
         out, offsets = np.empty(4 * size, np.uint32), np.zeros(len(starts) + 1, np.uint32)
         _write(points, starts, ends, pieces, self.rows, self.byte_ids, self.unknown, out, offsets)
         ids = out[: offsets[-1]]
@@ -71,6 +71,8 @@ def _choose(
     Of equal sums the first counts, which is the one with the longest last piece.
     """
     cell, total, arrival, piece = pointer(rows), pointer(totals), pointer(arrivals), pointer(pieces)
+    for at in range(len(totals)):
+        total[at], arrival[at] = -np.inf, 0
     for word in range(len(starts)):
         start, end = int64(starts[word]), int64(ends[word])
         total[start] = 0

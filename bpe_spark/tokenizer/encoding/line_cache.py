@@ -1,7 +1,10 @@
 """Encode one short text, where each call of a kernel or of numpy costs more than a word does."""
 
 from bisect import bisect_left
+from functools import reduce
 from itertools import accumulate, pairwise
+from operator import iadd
+from typing import Any
 
 import numpy as np
 
@@ -31,25 +34,26 @@ class LineCache:
             for block in self._tables.pieces(segments.data, offsets):
                 bounds += block.tolist()[1:]
         words = [text[start:end] for start, end in pairwise(bounds)]
-        try:
-            ids = list(map(self._known.__getitem__, words))
-        except KeyError:
-            self._learn(words)
-            ids = list(map(self._known.__getitem__, words))
+        ids: list[Any] = list(map(self._known.get, words))
+        if None in ids:
+            ids = self._learn(words)
         if len(segments.followers) > 1:
             added = zip(segments.offsets[1:-1].tolist(), segments.followers.tolist(), strict=False)
             for place, follower in reversed(list(added)):
                 ids.insert(bisect_left(bounds, place), [self._added_ids[follower]])
-        return [id_ for each in ids for id_ in each]
+        return reduce(iadd, ids, [])
 
-    def _learn(self, words: list[bytes]) -> None:
+    def _learn(self, words: list[bytes]) -> list[Any]:
+        """The ids of each of `words`, of which some may be new."""
         if self._held > _MOST_BYTES:
             self._known, self._held = {}, 0
-        new = [word for word in words if word not in self._known]
+        known = self._known
+        new = [word for word in words if word not in known]
         text = np.frombuffer(bytearray().join(new), np.uint8)
         bounds = np.array([0, *accumulate(map(len, new))], np.uint32)
         ids, offsets = self._tables.segment(text, bounds[:-1], bounds[1:])
-        listed = ids.tolist()
-        for word, (start, end) in zip(new, pairwise(offsets.tolist()), strict=True):
-            self._known[word] = listed[start:end]
+        listed, ends = ids.tolist(), offsets.tolist()
+        for row, word in enumerate(new):
+            known[word] = listed[ends[row] : ends[row + 1]]
         self._held += len(text)
+        return list(map(known.get, words))
