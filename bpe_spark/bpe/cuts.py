@@ -78,6 +78,14 @@ class Cuts(NamedTuple):
             piece = cuts.item(found - 1)
             yield cuts[:found]
 
+    def in_short(self, text: Array, offsets: Array) -> Array:
+        """All the `pieces` at once, for `offsets` that span a `text` of 1 to `PART` bytes."""
+        (bits, shift), fragments, ascii_cuts = self
+        cuts = np.empty(len(text) + 2, np.uint32)
+        return cuts[
+            : _cut(text, offsets, bits, shift, fragments, ascii_cuts, 0, 0, 0, END, cuts)[0]
+        ]
+
 
 @helper
 def _continues(byte: int) -> bool:

@@ -64,7 +64,7 @@ class Scanner:
     def scan_whole(self, data: Array, documents: Array) -> Array:
         """The offsets of all the words."""
         if self.automaton and len(data) <= SHORT:
-            return _scan_short(data, documents, *self.automaton)[0]
+            return scan_short(data, documents, *self.automaton)[0]
         return np.concatenate([documents[:1], *(each[1:] for each in self.scan(data, documents))])
 
     def _blocks(
@@ -75,7 +75,7 @@ class Scanner:
         if self.automaton is None:
             return scan_with_regex(self.patterns[0], VIEWS[self.view], data, documents, BLOCK)
         if len(data) <= SHORT:
-            return iter([_scan_short(data, documents, *self.automaton)])
+            return iter([scan_short(data, documents, *self.automaton)])
         return _scan_with_automaton(self.automaton, data, documents, with_matches)
 
 
@@ -93,7 +93,7 @@ def scanners_for(patterns: Sequence[str], view: str = "text") -> list[Scanner]:
 
 
 @kernel
-def _scan_short(
+def scan_short(
     data: Array, documents: Array, classes: Array, backward: Array, forward: Array
 ) -> tuple[Array, Array]:
     """The offsets of words, and whether each is a match."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bpe_spark.bpe.encoding import CUT_OVER, BpeTables
+from bpe_spark.bpe.pairs import PART
 from bpe_spark.kernels.jit import Array
 from bpe_spark.text.specials import Segments
 from bpe_spark.tokenizer.encoding.tables import Tables
@@ -23,16 +24,16 @@ class LineCache:
 
     def __init__(self, tables: Tables, added_ids: list[int]) -> None:
         self._tables, self._added_ids = tables, added_ids
-        self._known: dict[bytes, list[int]] = {}
+        self._cuts = tables.cuts if isinstance(tables, BpeTables) and not tables.whole else None
+        self._known: dict[bytes, list[int]] = {b"": []}
         self._held = 0
 
     def encode(self, segments: Segments, offsets: Array) -> list[int]:
         """The ids of one document, given the `offsets` of all its words."""
-        text, bounds = segments.data.tobytes(), offsets.tolist()
-        if isinstance(self._tables, BpeTables) and len(text) > CUT_OVER * len(bounds):
-            del bounds[1:]
-            for block in self._tables.pieces(segments.data, offsets):
-                bounds += block.tolist()[1:]
+        text = segments.data.tobytes()
+        if self._cuts and CUT_OVER * len(offsets) < len(text) <= PART:
+            offsets = self._cuts.in_short(segments.data, offsets)
+        bounds = offsets.tolist()
         words = [text[start:end] for start, end in pairwise(bounds)]
         ids: list[Any] = list(map(self._known.get, words))
         if None in ids:
@@ -46,7 +47,7 @@ class LineCache:
     def _learn(self, words: list[bytes]) -> list[Any]:
         """The ids of each of `words`, of which some may be new."""
         if self._held > _MOST_BYTES:
-            self._known, self._held = {}, 0
+            self._known, self._held = {b"": []}, 0
         known = self._known
         new = [word for word in words if word not in known]
         text = np.frombuffer(bytearray().join(new), np.uint8)
