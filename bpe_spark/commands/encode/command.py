@@ -19,7 +19,7 @@ from bpe_spark.commands.encode.summary import summarise, warn_of_first_unknowns
 from bpe_spark.commands.encode.writers import ShardFormat
 from bpe_spark.commands.working import describe_sources, input_files, output_folder, working
 from bpe_spark.corpus.documents import Tally
-from bpe_spark.engine.budget import Budget
+from bpe_spark.engine.budget import Budget, give_back
 from bpe_spark.engine.cluster import Cluster
 from bpe_spark.engine.engine import open_engine
 from bpe_spark.errors import BpeSparkError
@@ -37,6 +37,7 @@ from bpe_spark.stages.sources import (
 )
 from bpe_spark.storage.files import Storage
 from bpe_spark.storage.records import Json
+from bpe_spark.tokenizer.checking import dropped_text
 from bpe_spark.tokenizer.encoder import Encoder
 from bpe_spark.tokenizer.gpu.encoder import GpuEncoder
 from bpe_spark.tokenizer.tokenizer import Tokenizer
@@ -166,6 +167,10 @@ def _write_shards(
     form = ShardFormat(wanted.format, encoder.vocab_size, name)
     facts = _description(identity, form, encoder)
     plan = folder.plan(identity)
+    if not isinstance(request.tokenizer, Tokenizer):
+        # Only its file is needed from here on, and forked workers would inherit all the rest.
+        identity.tokenizer.spec.clear()
+        give_back()
     encoding = Encoding(
         encoder.with_threads(cluster.engine.task_cores),
         form,
@@ -198,6 +203,7 @@ def _description(identity: ShardIdentity, form: ShardFormat, encoder: Encoder) -
         "dtype": form.dtype,
         "columns": wanted.keep_columns,
         "shuffle": wanted.shuffle and int(wanted.shuffle),
+        "dropped_text": dropped_text(identity.tokenizer.spec),
         "validation_share": wanted.validation,
         "tokenizer": {
             "name": form.tokenizer,

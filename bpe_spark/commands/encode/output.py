@@ -28,7 +28,6 @@ from bpe_spark.engine.cluster import Cluster
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage.output import Output, Staged
 from bpe_spark.storage.records import Json, checksum, fingerprint
-from bpe_spark.tokenizer.checking import dropped_text
 
 
 class ShardFolder:
@@ -206,7 +205,6 @@ class ShardFolder:
         earlier = self.manifest
         inputs = earlier.get("inputs", []) + identity.inputs
         account = contents(encoded, named, earlier)
-        account["dropped_text"] = dropped_text(identity.tokenizer.spec)
         if facts["shard_format"] == "megatron":
             account |= data_paths(self.location, account["shards"])
         known_by = {
