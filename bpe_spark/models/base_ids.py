@@ -12,7 +12,7 @@ from bpe_spark.storage.records import Json
 from bpe_spark.text.characters import BYTE_CHARACTERS
 from bpe_spark.tokenizer.byte_level import name_of
 from bpe_spark.tokenizer.encoding.segmenter import Segmenter
-from bpe_spark.tokenizer.tokenizer_json import model_type, token_ids
+from bpe_spark.tokenizer.tokenizer_json import continuing_prefix, token_ids
 from bpe_spark.tokenizer.vocabulary import with_model
 
 
@@ -23,7 +23,7 @@ def base_ids(parent: Parent, segmenter: Segmenter, spec: Json, extends: bool) ->
     `segmenter` is the parent's. If `spec` `extends` it, a merged token has the ids of its parts.
     """
     ids, model = token_ids(spec), parent.spec["model"]
-    prefix = model.get("continuing_subword_prefix") or ""
+    prefix = continuing_prefix(spec)
     merges = spec["model"]["merges"][len(model["merges"]) :] if extends else []
     parts = {left + right.removeprefix(prefix): (left, right) for left, right in merges}
     new = [name for name in ids if name not in parent.ids and name not in parts]
@@ -68,7 +68,7 @@ def _drops_characters(parent: Parent) -> bool:
     """With no unknown token, BPE leaves out a character that it has no token for."""
     has_all = parent.byte_level and parent.ids.keys() >= set(BYTE_CHARACTERS)
     falls_back = parent.spec["model"].get("byte_fallback")
-    return model_type(parent.spec) == "BPE" and not has_all and not falls_back
+    return parent.is_bpe and not has_all and not falls_back
 
 
 def _within_words(parent: Parent, prefix: str, names: Sequence[str]) -> dict[str, list[int]]:

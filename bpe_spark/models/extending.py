@@ -12,6 +12,7 @@ from bpe_spark.kernels.words import Words
 from bpe_spark.stages.bands import Start
 from bpe_spark.storage.records import Json
 from bpe_spark.tokenizer.encoding.segmenter import Segmenter
+from bpe_spark.tokenizer.tokenizer_json import continuing_prefix
 from bpe_spark.tokenizer.vocabulary import names_by_id
 
 
@@ -28,7 +29,7 @@ def carrying_on(
     an old one's `spelling`, or holds one of the `stand_ins` for characters that `spec` lacks.
     """
     names, vocab = names_by_id(spec), spec["model"]["vocab"]
-    prefix = spec["model"].get("continuing_subword_prefix") or ""
+    prefix = continuing_prefix(spec)
     # No word has an id that has no spelling.
     spellings = [spelling(name.removeprefix(prefix)) or b"?" for name in names]
     vocabulary = Vocabulary.of(spellings, (each for each in spellings if len(each) > 1), max_length)

@@ -168,7 +168,7 @@ def model_for(text: TextOptions, options: TrainOptions, storage: Storage) -> Mod
     parent = None
     if name := options.parent:
         parent = Parent(name, "extended" if options.base else "used for --like", storage)
-        if options.base and not parent.model.endswith("bpe"):
+        if options.base and not parent.is_bpe:
             raise parent.refusal(
                 f"it is a {parent.model} tokenizer, which has no merges to carry on from. "
                 "Train a new one with --like"

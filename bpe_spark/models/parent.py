@@ -8,7 +8,6 @@ from functools import cached_property
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage.files import Location, Storage
 from bpe_spark.storage.records import Json, checksum, fingerprint
-from bpe_spark.text.characters import SPACE_MARKER
 from bpe_spark.text.splitter import SplitSettings
 from bpe_spark.tokenizer.byte_level import spelling_of
 from bpe_spark.tokenizer.config import as_its_class_runs_it
@@ -17,6 +16,7 @@ from bpe_spark.tokenizer.encoding.tables import UnsupportedModel
 from bpe_spark.tokenizer.exports import compact_json
 from bpe_spark.tokenizer.folder import Folder, is_chat_template
 from bpe_spark.tokenizer.pipeline import UnsupportedPipeline, read_pipeline
+from bpe_spark.tokenizer.sentencepiece_style import piece_of
 from bpe_spark.tokenizer.tokenizer_json import model_type, token_ids
 
 _MODELS = {
@@ -48,6 +48,7 @@ class Parent:
             raise self.refusal(f"its model is {'byte-level ' * self.byte_level}{kind}")
         self.model = _MODELS[kind, self.byte_level]
         """Its kind, as `--model` names it."""
+        self.is_bpe = kind == "BPE"
         self.ids = token_ids(self.spec)
         self.size = max(self.ids.values(), default=-1) + 1
         merges = len(self.spec["model"].get("merges", ()))
@@ -68,7 +69,7 @@ class Parent:
     def has_marks(self) -> bool:
         """Whether it is a BPE whose tokens mark where a word goes on or ends, as CLIP's do."""
         marks = map(self.spec["model"].get, ("continuing_subword_prefix", "end_of_word_suffix"))
-        return self.model.endswith("bpe") and any(marks)
+        return self.is_bpe and any(marks)
 
     def refuse_marks(self) -> None:
         if self.has_marks:
@@ -101,4 +102,4 @@ class Parent:
         """A token's text, as the words of its split would hold it."""
         if self.byte_level:
             return spelling_of(name) or name.encode()
-        return (name.replace(SPACE_MARKER, " ") if self.split.space_marker else name).encode()
+        return (piece_of(name) if self.split.space_marker else name).encode()

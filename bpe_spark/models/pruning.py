@@ -22,6 +22,7 @@ from bpe_spark.storage.shards import Shard
 from bpe_spark.text.characters import SPACE_MARKER
 from bpe_spark.tokenizer.encoding.segmenter import Segmenter
 from bpe_spark.tokenizer.sentencepiece_style import BYTE_TOKENS, scored_user_pieces
+from bpe_spark.tokenizer.tokenizer_json import continuing_prefix
 from bpe_spark.tokenizer.vocabulary import (
     names_by_id,
     needed_ids,
@@ -40,7 +41,6 @@ class Pruning(Model):
         parent = Parent(options.like, "pruned", storage)
         super().__init__(text, options, parent)
         self.blank, self.split = parent.spec, parent.split
-        self._is_bpe = parent.model.endswith("bpe")
         parent.refuse_marks()
         self._names = names_by_id(self.blank)
         if not self.split.splits_text and parent.model != "wordpiece":
@@ -67,7 +67,7 @@ class Pruning(Model):
         ids, model = self.parent.ids, self.blank["model"]
         bytes_ = [ids.get(name) for name in BYTE_TOKENS] if model.get("byte_fallback") else []
         staying = {id_ for id_ in bytes_ if id_ is not None}
-        prefix = model.get("continuing_subword_prefix") or ""
+        prefix = continuing_prefix(self.blank)
 
         def has_bytes(character: str) -> bool:
             """As bytes, "▁" would not decode to a space."""
@@ -76,7 +76,7 @@ class Pruning(Model):
 
         texts = [name.removeprefix(prefix) or name for name in self._names]
         staying |= {id_ for id_, text in enumerate(texts) if len(text) == 1 and not has_bytes(text)}
-        if self._is_bpe:
+        if self.parent.is_bpe:
             return staying
         # A longer piece stays if it has a character where no piece of that one alone could stand.
         characters = {each for each in set("".join(texts)) if not has_bytes(each)}
@@ -93,7 +93,7 @@ class Pruning(Model):
         removable = np.zeros(self.parent.size, bool)
         removable[list(self._ids - self._staying)] = True
         parts = np.full((self.parent.size, 2), NO_PART)
-        if self._is_bpe:
+        if self.parent.is_bpe:
             parts[: len(self._names)] = parts_of(self.blank)
             if not self.blank["model"].get("ignore_merges"):  # These go first of all.
                 counts[unreachable_ids(self.blank, parts[: len(self._names)])] = -1

@@ -25,8 +25,10 @@ from bpe_spark.tokenizer.sentencepiece_style import (
     BYTE_TOKENS,
     PATTERN,
     SAVED_PATTERN,
+    SINGLE_DIGITS,
     like_sentencepiece,
     name_of,
+    piece_of,
     scored_user_pieces,
     splits_by,
     with_pattern_replaced,
@@ -43,8 +45,7 @@ class SentencePieceStyle(Model):
 
     def __init__(self, text: TextOptions, options: TrainOptions, parent: Parent | None) -> None:
         if parent and (pieces := scored_user_pieces(parent.spec)):
-            inherited = [piece.replace(SPACE_MARKER, " ") for piece in pieces]
-            text = replace(text, user_tokens=[*inherited, *text.user_tokens])
+            text = replace(text, user_tokens=[*map(piece_of, pieces), *text.user_tokens])
         super().__init__(text, options, parent)
         reserved = {*BYTE_TOKENS, SPACE_MARKER, " "}
         for token in text.added_tokens:
@@ -90,7 +91,7 @@ class SentencePieceStyle(Model):
         return name_of(piece) if self.split.space_marker else piece
 
     def spelling_of(self, name: str) -> bytes:
-        return (name.replace(SPACE_MARKER, " ") if self.split.space_marker else name).encode()
+        return (piece_of(name) if self.split.space_marker else name).encode()
 
     def common_characters(self, counts: CharacterCounts) -> dict[str, int]:
         """Those that `--character-coverage` covers, commonest first."""
@@ -127,4 +128,4 @@ def _patterns_for(parent: Parent) -> tuple[str, ...]:
     """Where new tokens end, if a file does not say. Digits stay apart if all its own do."""
     fixed = {*BYTE_TOKENS, *parent.split.special_tokens}
     learned = "\n".join([name for name in parent.ids if name not in fixed])
-    return (PATTERN,) if re.search("[0-9][0-9]", learned) else (PATTERN, r"\p{N}")
+    return (PATTERN,) if re.search("[0-9][0-9]", learned) else (PATTERN, SINGLE_DIGITS)

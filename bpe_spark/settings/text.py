@@ -29,7 +29,7 @@ _USUAL_NAMES = {
     "cls": ("<cls>", "[CLS]"),
     "sep": ("<sep>", "[SEP]"),
 }
-_MOST_DIGITS = 100
+_MOST = {"digits": 100, "reserved_tokens": 100_000}  # Far past any use, so more is a slip.
 
 
 def _one_or_list(texts: tuple[str, ...]) -> str | list[str]:
@@ -111,11 +111,10 @@ class TextOptions:
         require_choice("normalize", self.normalize, NORMAL_FORMS)
         require_choice("template", self.template, TEMPLATES)
         require_whole("reserved_tokens", self.reserved_tokens, 0)
-        require(self.reserved_tokens <= 100_000, "reserved_tokens", self.reserved_tokens, "fewer")
         require_whole("digits", self.digits, 1)
-        require(
-            (self.digits or 0) <= _MOST_DIGITS, "digits", self.digits, f"at most {_MOST_DIGITS}"
-        )
+        for name, most in _MOST.items():
+            given = getattr(self, name)
+            require((given or 0) <= most, name, given, f"at most {most:,}")
         _require_texts("pattern", self.patterns)
         _require_texts("special_token", self.special_tokens)
         _require_texts("special_token", self.specials)

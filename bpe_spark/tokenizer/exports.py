@@ -33,6 +33,7 @@ from bpe_spark.tokenizer.libraries import tiktoken_agrees, tiktoken_pattern
 from bpe_spark.tokenizer.pipeline import UnsupportedPipeline, read_pipeline
 from bpe_spark.tokenizer.sentencepiece_model import MODEL_FILE, fault_for_sentencepiece, model_file
 from bpe_spark.tokenizer.tokenizer_json import (
+    continuing_prefix,
     is_byte_level,
     merge_pairs,
     model_type,
@@ -40,6 +41,8 @@ from bpe_spark.tokenizer.tokenizer_json import (
     token_ids,
 )
 from bpe_spark.tokenizer.vocabulary import parts_of, unreachable_ids
+
+RANKS_FILE = "tokenizer.tiktoken"
 
 
 class Inexpressible(Exception):
@@ -111,7 +114,7 @@ class Exports:
         writers: dict[str, Callable[[], bytes]] = {
             SPEC: lambda: compact_json(self._spec),
             CONFIG: lambda: indented_json(self._config),
-            "tokenizer.tiktoken": self._tiktoken_file,
+            RANKS_FILE: self._tiktoken_file,
             "vocab.json": self._vocab_json,
             "merges.txt": self._merges_txt,
         }
@@ -226,9 +229,8 @@ class Exports:
     def _vocab_txt(self) -> bytes:
         """A token's line is its id. Readers take the casing from `tokenizer_config.json`."""
         spec, vocab = self._spec, self._spec["model"]["vocab"]
-        steps = [(spec.get(step) or {}).get("type") for step in ("normalizer", "pre_tokenizer")]
-        prefix = spec["model"]["continuing_subword_prefix"]
-        if (*steps, prefix) != ("BertNormalizer", "BertPreTokenizer", "##"):
+        kinds = [(spec.get(step) or {}).get("type") for step in ("normalizer", "pre_tokenizer")]
+        if (*kinds, continuing_prefix(spec)) != ("BertNormalizer", "BertPreTokenizer", "##"):
             raise Inexpressible("the format implies BERT's own normaliser and split")
         if sorted(vocab.values()) != list(range(len(vocab))):
             raise Inexpressible("the format has no gaps between ids")

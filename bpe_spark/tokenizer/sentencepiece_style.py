@@ -30,7 +30,7 @@ side by side, so SentencePiece, which does not cut at all, gives the same ids.
 
 No word holds "0x", so text can never spell one of the `BYTE_TOKENS`.
 """
-_SINGLE_DIGITS = r"\p{N}"
+SINGLE_DIGITS = r"\p{N}"
 _SCORE_STEP = 2.0**-6
 """SentencePiece adds a whole text's scores in 32 bits, and starts again from zero past 100,000.
 Multiples of this add exactly up to 262,144, so it breaks ties as `tokenizers` does."""
@@ -40,6 +40,11 @@ _USER_SCORE = 1024.0  # More than the pieces beside a user token can lose by mak
 def name_of(piece: str) -> str:
     """A token as the file spells it: " the" is "▁the"."""
     return piece.replace(" ", SPACE_MARKER)
+
+
+def piece_of(name: str) -> str:
+    """The text of a token: "▁the" is " the"."""
+    return name.replace(SPACE_MARKER, " ")
 
 
 def wrapped(split: SplitSettings, model: Json) -> Json:
@@ -71,7 +76,7 @@ def prefix_space_of(spec: Json) -> bool | None:
 def cuts_no_token(spec: Json) -> bool:
     """Whether its split is one of ours that changes no id."""
     saved, splits = split_step(name_of(SAVED_PATTERN)), list(steps(spec.get("pre_tokenizer")))
-    return splits in ([saved], [split_step(_SINGLE_DIGITS), saved])
+    return splits in ([saved], [split_step(SINGLE_DIGITS), saved])
 
 
 def never_splits(spec: Json) -> bool:

@@ -139,6 +139,11 @@ def model_type(spec: Json) -> str:
     return "WordPiece" if "max_input_chars_per_word" in model else "WordLevel"
 
 
+def continuing_prefix(spec: Json) -> str:
+    """What starts the name of a token that continues a word, such as "##". Most have none."""
+    return spec["model"].get("continuing_subword_prefix") or ""
+
+
 def is_byte_level(spec: Json) -> bool:
     """Whether the characters of its model's tokens stand for bytes."""
     splitting = steps(spec.get("pre_tokenizer"))

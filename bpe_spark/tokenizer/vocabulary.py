@@ -11,7 +11,13 @@ from bpe_spark.kernels.jit import Array
 from bpe_spark.kernels.words import offsets_of
 from bpe_spark.storage.records import Json
 from bpe_spark.tokenizer.encoding.tables import merge_ids
-from bpe_spark.tokenizer.tokenizer_json import added_token, merge_pairs, model_type, token_ids
+from bpe_spark.tokenizer.tokenizer_json import (
+    added_token,
+    continuing_prefix,
+    merge_pairs,
+    model_type,
+    token_ids,
+)
 
 
 def size_of(spec: Json) -> int:
@@ -73,7 +79,7 @@ def with_merges(spec: Json, names: Sequence[str], pairs: Array, size: float = ma
     The pairs index `names`, and then the tokens that they make.
     """
     names, vocab, merges = list(names), dict(spec["model"]["vocab"]), merge_pairs(spec)
-    next_id, prefix = size_of(spec), spec["model"].get("continuing_subword_prefix") or ""
+    next_id, prefix = size_of(spec), continuing_prefix(spec)
     for left, right in zip(*pairs.T.tolist(), strict=True):
         if next_id >= size:
             break

@@ -8,13 +8,13 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from bpe_spark.storage.records import Json
-from bpe_spark.tokenizer.folder import MODEL_CONFIG, Folder
+from bpe_spark.tokenizer.exports import RANKS_FILE
+from bpe_spark.tokenizer.folder import MODEL_CONFIG, SPEC, Folder
 from bpe_spark.tokenizer.libraries import load_in_tiktoken, load_in_tokenizers, ready_to_encode
 from bpe_spark.tokenizer.pipeline import read_pipeline
 from bpe_spark.tokenizer.sentencepiece_model import MODEL_FILE
 from bpe_spark.tokenizer.user_tokens import user_tokens_of
 
-_RANKS_FILE = "tokenizer.tiktoken"
 _STALE = "Delete that file, which is not this tokenizer's, or run the same train command again."
 
 Encode = Callable[[list[str]], list[list[int]]]
@@ -79,7 +79,7 @@ def _auto_tokenizer(folder: Folder, spec: Json) -> Loaded:
 
 def _tiktoken(folder: Folder, spec: Json) -> Loaded:
     """The file has only the ranks. tiktoken's own reader would take them from a stale cache."""
-    lines = map(bytes.split, folder.files[_RANKS_FILE].splitlines())
+    lines = map(bytes.split, folder.files[RANKS_FILE].splitlines())
     ranks = {b64decode(token): int(rank) for token, rank in lines}
     added = {token["content"]: token["id"] for token in spec["added_tokens"]}
     encoding = load_in_tiktoken("check", read_pipeline(spec).split.patterns[-1], ranks, added)
@@ -94,9 +94,9 @@ def _sentencepiece(folder: Folder, spec: Json) -> Loaded:
 
 
 READERS = (
-    Reader("AutoTokenizer", "transformers", "tokenizer.json", _auto_tokenizer),
-    Reader("tokenizers", "tokenizers", "tokenizer.json", _tokenizers),
-    Reader("tiktoken", "tiktoken", _RANKS_FILE, _tiktoken, finds_special_tokens=False),
+    Reader("AutoTokenizer", "transformers", SPEC, _auto_tokenizer),
+    Reader("tokenizers", "tokenizers", SPEC, _tokenizers),
+    Reader("tiktoken", "tiktoken", RANKS_FILE, _tiktoken, finds_special_tokens=False),
     Reader(
         "SentencePiece", "sentencepiece", MODEL_FILE, _sentencepiece, finds_special_tokens=False
     ),
