@@ -123,14 +123,14 @@ def open_job(
         text = with_settings_of_counts(request, sources)
         model = build(text, request.train, storage)
         if not isinstance(request, CountRequest):
-            check_vocabulary_fits(model.sizes_in_memory, request.memory_bytes)
+            check_vocabulary_fits(model.sizes_in_memory, request.driver_bytes)
         languages = None
         if parity:
             parity.check_with(model.kind, request.train, model.sizes[-1], model.base_size)
             languages = open_languages(parity, sources, request.text_column, storage)
         with working(request, engine, storage, work_folder, sources) as (cluster, sources):
             if model.parent:  # The driver holds it all along, beside its tables.
-                symbols = Budget.of(request.memory_bytes - model.parent.nbytes).symbols
+                symbols = Budget.of(request.driver_bytes - model.parent.nbytes).symbols
                 cluster = cluster._replace(budget=cluster.budget._replace(symbols=symbols))
             check_counts(sources, text, model, request.train, cluster.progress)
             describe_sources(cluster.progress, sources)

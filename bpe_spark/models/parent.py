@@ -27,7 +27,7 @@ _MODELS = {
 }
 """By the type of a file's model, and by whether it is byte-level."""
 # What a driver holds while it trains: the file, its Python objects, and the tables made from them.
-_BYTES_PER_TOKEN, _BYTES_PER_MERGE = 500, 250
+_BYTES_PER_TOKEN, _BYTES_PER_MERGE = 600, 350
 
 
 class Parent:
