@@ -11,7 +11,17 @@ from bpe_spark.settings.checks import flag
 from bpe_spark.settings.text import MODELS
 from bpe_spark.text.pattern import PRESETS
 
-TASKS = (*MODELS, "count", "from-counts", "encode", "evaluate", "estimate")
+TASKS = (
+    *MODELS,
+    "count",
+    "from-counts",
+    "extend",
+    "like",
+    "prune",
+    "encode",
+    "evaluate",
+    "estimate",
+)
 INTERFACES = ("cli", "local", "submit", "session", "dataframe")
 """`cli` runs with no Spark, and `local` is the same command with `--master local[*]`."""
 PEERS = {
@@ -19,8 +29,10 @@ PEERS = {
     "char-bpe": ("gigabpe", "tokenizers", "sentencepiece"),
     "wordpiece": ("tokenizers",),
     "unigram": ("tokenizers", "sentencepiece"),
+    "like": ("transformers",),
     "encode": ("gigatoken", "nanotoken", "tokie", "tokenizers", "datatrove"),
 }
+_ADDED_TOKENS = 8000
 _HERE = Path(__file__).resolve().parent
 
 
@@ -57,9 +69,13 @@ def contenders(case: Case, interfaces: Sequence[str], peers: Sequence[str]) -> I
                 name, _encoding_peer(peer, case, output), output, False, peer == "datatrove"
             )
         elif case.task != "byte-bpe" or case.pattern == "gpt2" or peer == "rustbpe":
-            pattern = PRESETS.get(case.pattern, case.pattern)
+            pattern = (
+                case.tokenizer if case.task == "like" else PRESETS.get(case.pattern, case.pattern)
+            )
             command = _script("peers", peer, case.task, case.file, case.vocab_size, pattern, output)
-            comparable = case.task == "byte-bpe" and peer in ("gigabpe", "tokenizers")
+            comparable = peer == "transformers" or (
+                case.task == "byte-bpe" and peer in ("gigabpe", "tokenizers")
+            )
             yield Contender(peer, command, output, False, comparable)
 
 
@@ -73,6 +89,10 @@ def _call(case: Case) -> tuple[str, dict]:
     split = {} if case.task in MODELS[1:] else {"pattern": case.pattern}
     if case.task in MODELS:
         return "train", inputs | size | split | {"model": case.task}
+    if case.task == "extend":
+        return "train", inputs | {"base": case.tokenizer, "add_tokens": _ADDED_TOKENS}
+    if case.task == "like":
+        return "train", inputs | size | {"like": case.tokenizer}
     if case.task == "from-counts":
         counts = case.scratch / "counts"
         subprocess.run(
@@ -81,6 +101,7 @@ def _call(case: Case) -> tuple[str, dict]:
         return "train", size | {"counts": str(counts)}
     return case.task, inputs | {
         "count": split,
+        "prune": size | {"tokenizer": case.tokenizer},
         "estimate": size | split,
         "encode": {"tokenizer": case.tokenizer, "split_special_tokens": True},
         "evaluate": {"tokenizers": case.tokenizer},

@@ -54,6 +54,17 @@ def tokenizers(job: Job) -> None:
     tokenizer.save(str(job.output / "tokenizer.json"))
 
 
+def transformers(job: Job) -> None:
+    """A new tokenizer like the one that `pattern` names."""
+    from transformers import AutoTokenizer
+
+    old = AutoTokenizer.from_pretrained(job.pattern)
+    with Path(job.file).open(encoding="utf-8", newline="\n") as stream:
+        batches = iter(lambda: stream.readlines(1 << 20), [])
+        new = old.train_new_from_iterator(batches, job.size, show_progress=False)
+    new.save_pretrained(job.output)
+
+
 def sentencepiece(job: Job) -> None:
     from sentencepiece import SentencePieceTrainer
 

@@ -105,7 +105,7 @@ def parsed_options() -> argparse.Namespace:
     add("--peers", default="all", **some_of(sorted({p for each in PEERS.values() for p in each})))
     add("--vocab-size", type=int, default=52_000)
     add("--pattern", default="gpt2", help="for byte-level BPE: a preset or a regex")
-    add("--tokenizer", default="openai-community/gpt2", help="to encode and evaluate with")
+    add("--tokenizer", default="openai-community/gpt2", help="to adapt, encode and evaluate with")
     add("--tokenizers-1", default="", metavar="FOLDER", help="has tokenizers 1.x, to encode with")
     add("--cores", type=int, nargs="+", default=[len(os.sched_getaffinity(0))])
     add("--repeat", type=int, default=1, help="give the median of this many runs")
