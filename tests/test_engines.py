@@ -47,7 +47,7 @@ def test_spark_3_gets_long_documents_in_small_batches(spark, tmp_path):
     rows = "spark.sql.execution.arrow.maxRecordsPerBatch"
     spark.sparkContext.addPyFile(engine_checks.__file__)
     frame = spark.range(40, numPartitions=1).selectExpr("repeat('a', 1000000)")
-    with open_engine(spark) as engine, mock.patch.object(type(spark), "version", "3.5.0"):
+    with open_engine(spark) as engine, mock.patch.dict(vars(spark), version="3.5.0"):
         found = engine_checks.on_cluster(
             engine, tmp_path, lambda cluster: cluster.map_frame("", engine_checks.row_counts, frame)
         )
