@@ -4,6 +4,9 @@ A word and its ids share one line of the CPU's cache, so a hit is one read from 
 no branch that depends on the word. There is no probing: a word replaces whatever had its line.
 The words that miss wait, and go together to a small `Memo`, which hands the new ones to the model.
 It catches a new word's repeats while it waits, and the words that are too long for a line.
+
+The cache starts small and doubles as words miss. On a virtual machine, a short job could spend
+longer on touching fresh memory than the further hits would save.
 """
 
 from collections.abc import Iterable, Iterator
@@ -41,6 +44,8 @@ _PENDING = 1 << 18  # Bytes of text looked up before their misses are encoded.
 _MOST_PENDING_WORDS = _PENDING + _BLOCK
 # Beyond these sizes, the waits for memory cost more than the further hits save.
 _MOST_LINE_BYTES, _MOST_MEMO_BYTES = 64 << 20, 8 << 20
+_FIRST_LINE_BYTES = 1 << 20
+_MISSES_TO_GROW = 4  # For each line. So many cost about as much as a line of fresh memory can.
 _ODD, _EVEN = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD92)
 _LOW_HALF = 0xFFFFFFFF
 
@@ -53,7 +58,8 @@ class WordCache:
         most_lines = min(memory * 3 // 4, _MOST_LINE_BYTES) // _LINE
         lines = 1 << (most_lines // 2).bit_length()  # A power of two.
         unaligned = np.zeros((lines + 1) * _LINE, np.uint8)
-        self._lines = unaligned[-unaligned.ctypes.data % _LINE :][: lines * _LINE]
+        self._room = unaligned[-unaligned.ctypes.data % _LINE :][: lines * _LINE]
+        self._lines, self._missed = self._room[:_FIRST_LINE_BYTES], 0
         self._memo = Memo(tables.segment, np.uint8, dtype, min(memory // 4, _MOST_MEMO_BYTES))
         self._homes = np.zeros(_BLOCK, np.uint32)
         self._hits = np.empty(0, np.uint8)
@@ -94,8 +100,17 @@ class WordCache:
             passed = slice(first_mark, used[2])
             _move(places[passed], self._misses[3], width, tokens, moved[passed])
             tokens, used[:2] = end, 0
+            self._grow(len(spans))
         ids.resize(tokens, refcheck=False)
         return ids, moved
+
+    def _grow(self, missed: int) -> None:
+        """Only while no miss waits, since this moves every line."""
+        self._missed += missed
+        size = len(self._lines)
+        if size < len(self._room) and self._missed > _MISSES_TO_GROW * (size // _LINE):
+            self._lines = self._room[: 2 * size]
+            _double(self._lines)
 
     def _pieces(self, text: Array, blocks: Iterable[Array]) -> Iterator[Array]:
         """Blocks of at most `_BLOCK` words, which are cut further where the model allows."""
@@ -212,6 +227,15 @@ def _remember(
             copy_stride(read, start, cache, line, _HALF)
             copy_stride(ids, (span[row] >> 32) * width, cache, line + _HALF, _HALF)
             cache[line + _HALF - 1], cache[line + _LINE - 1] = size, length
+
+
+@kernel
+def _double(lines: Array) -> None:
+    """Spread the first half over the whole. A word of line i now has line 2i or 2i + 1."""
+    cache = pointer(lines)
+    for line in range(len(lines) // 2 - _LINE, -1, -_LINE):
+        copy_stride(cache, line, cache, 2 * line + _LINE, _LINE)
+        copy_stride(cache, line, cache, 2 * line, _LINE)
 
 
 @helper
