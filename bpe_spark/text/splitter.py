@@ -202,7 +202,7 @@ def _with_quick_check(operation: Operation) -> Callable[[Segments], Segments]:
     if operation.sieve is None:
         return operation.run
     find = re.compile(b"[%s]" % _byte_ranges(operation.sieve)).search
-    return lambda segments: operation.run(segments) if find(segments.data) else segments
+    return lambda segments: operation.run(segments) if find(segments.data.data) else segments
 
 
 def _byte_ranges(sieve: Array) -> bytes:
