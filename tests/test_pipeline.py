@@ -8,6 +8,7 @@ from dataclasses import asdict
 from functools import cache
 from itertools import pairwise
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from sentencepiece import SentencePieceNormalizer
@@ -154,7 +155,7 @@ def check(spec, texts, split_special_tokens=False):
     ours = items(pipeline, segments, splitter.words(segments))
     for text, expected in zip(texts[:30], ours, strict=False):
         segments, offsets = splitter.line(text.encode())
-        assert items(pipeline, segments, [offsets]) == [expected]
+        assert items(pipeline, segments, [np.unique(offsets)]) == [expected]
     names = {"".join(item) for document in ours for item in document}
     vocab = {name: id_ for id_, name in enumerate(["<unknown>", *sorted(names)])}
     model = {"type": "WordLevel", "vocab": vocab, "unk_token": "<unknown>"}

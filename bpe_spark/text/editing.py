@@ -13,6 +13,7 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.jit import Array, Pointer, copy_stride, helper, int64, kernel, pointer
 from bpe_spark.text.characters import decode, previous
 from bpe_spark.text.repertoire import WHITE_SPACE, characters
+from bpe_spark.text.scanner import scan_short
 
 STRIDE = 32
 """Bytes that `copy_text` moves at once. It may write this far past the end of a copy."""
@@ -199,6 +200,29 @@ def _edit(
             end_of[count + 1] = size
             count += 1 - hit
     return size, row, count
+
+
+@kernel
+def removed_from_short(
+    data: Array,
+    offsets: Array,
+    pieces: Array,
+    invert: bool,
+    classes: Array,
+    backward: Array,
+    forward: Array,
+) -> tuple[Array, Array, Array]:
+    """A scan of `pieces` and a `REMOVAL` in one call. On one line, calls take most of the time."""
+    words, matched = scan_short(data, pieces, classes, backward, forward)
+    for word in range(len(matched)):
+        matched[word] ^= invert
+    new_data, new_offsets = np.empty(len(data) + STRIDE, np.uint8), np.empty_like(offsets)
+    ends, nothing = np.zeros(len(words) + 1, np.uint32), data[:0]
+    size, row, count = _edit(
+        data, offsets, words, matched, nothing, False, nothing, new_data, new_offsets, ends, 0, 0, 0
+    )
+    new_offsets[row:] = size
+    return new_data[:size], new_offsets, ends[: count + 1]
 
 
 @kernel

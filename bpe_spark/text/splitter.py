@@ -130,7 +130,7 @@ class Splitter:
             yield offsets
 
     def line(self, text: bytes) -> tuple[Segments, Array]:
-        """The segments of one short document, and the offsets of all its words."""
+        """The segments of one short document, and the offsets of its words. Some may be empty."""
         data, offsets = (
             np.frombuffer(bytearray(text), np.uint8),
             np.array((0, len(text)), np.uint32),
@@ -141,8 +141,7 @@ class Splitter:
         offsets = segments.pieces
         for scanner in self.scanners:
             offsets = scanner.scan_whole(segments.data, offsets)
-        none_empty = self.scanners or (len(offsets) == 2 and len(segments.data))
-        return segments, offsets if none_empty else without_empty(offsets)
+        return segments, offsets
 
 
 def normalized_spellings(tokens: Sequence[str], steps: Sequence[Step]) -> list[bytes]:

@@ -28,7 +28,7 @@ from bpe_spark.text.normalize import (
 )
 from bpe_spark.text.precompiled import Precompiled
 from bpe_spark.text.rewriting import Rewriter
-from bpe_spark.text.scanner import Scanner, scanner_for, scanners_for
+from bpe_spark.text.scanner import SHORT, Scanner, scanner_for, scanners_for
 from bpe_spark.text.specials import Segments
 
 
@@ -150,9 +150,12 @@ def _delimiters(
 
 
 def _removed(scanner: Scanner, invert: bool, segments: Segments) -> Segments:
-    blocks = _delimiters(scanner, invert, segments)
-    data, offsets, pieces = edited(segments.data, segments.offsets, blocks, REMOVAL)
-    return Segments(data, offsets, segments.followers, pieces, segments.left_as_text)
+    data, offsets, followers, pieces, left_as_text = segments
+    if scanner.automaton and len(data) <= SHORT:
+        kept = editing.removed_from_short(data, offsets, pieces, invert, *scanner.automaton)
+    else:
+        kept = edited(data, offsets, _delimiters(scanner, invert, segments), REMOVAL)
+    return Segments(kept[0], kept[1], followers, kept[2], left_as_text)
 
 
 def _joined(
