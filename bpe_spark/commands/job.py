@@ -129,9 +129,11 @@ def open_job(
             parity.check_with(model.kind, request.train, model.sizes[-1], model.base_size)
             languages = open_languages(parity, sources, request.text_column, storage)
         with working(request, engine, storage, work_folder, sources) as (cluster, sources):
-            if model.parent:  # The driver holds it all along, beside its tables.
-                symbols = Budget.of(request.driver_bytes - model.parent.nbytes).symbols
-                cluster = cluster._replace(budget=cluster.budget._replace(symbols=symbols))
+            if model.parent:  # The driver holds it all along, and forked workers inherit it.
+                held = model.parent.nbytes
+                symbols = Budget.of(request.driver_bytes - held).symbols
+                budget = cluster.budget.holding(held)._replace(symbols=symbols)
+                cluster = cluster._replace(budget=budget)
             check_counts(sources, text, model, request.train, cluster.progress)
             describe_sources(cluster.progress, sources)
             try:

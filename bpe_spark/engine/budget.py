@@ -39,7 +39,10 @@ class Budget(NamedTuple):
 
     def beside(self, merges: int) -> "Budget":
         """What is left while so many merges are being learned."""
-        taken = max(merges - _FREE_MERGES, 0) * _BYTES_PER_MERGE
+        return self.holding(max(merges - _FREE_MERGES, 0) * _BYTES_PER_MERGE)
+
+    def holding(self, taken: int) -> "Budget":
+        """What is left beside `taken` bytes, which are an upper bound: at least half."""
         tables, symbols = self.tables - taken, self.symbols - taken // _BYTES_PER_SYMBOL
         return Budget(max(tables, self.tables // 2), max(symbols, self.symbols // 2), self.shard)
 

@@ -12,10 +12,11 @@ from bpe_spark.commands.encode.folder import TRAIN, VALIDATION, Part, PartRecord
 from bpe_spark.commands.encode.writers import ShardFormat, encoded_batch
 from bpe_spark.corpus.documents import Tally
 from bpe_spark.engine.cluster import Task
-from bpe_spark.kernels.jit import Array, kernel
+from bpe_spark.kernels.jit import Array, int64, kernel, pointer
 from bpe_spark.kernels.table import hashes
-from bpe_spark.kernels.words import Words, from_strings, to_column
+from bpe_spark.kernels.words import from_strings, to_column
 from bpe_spark.settings.reading import ReadOptions
+from bpe_spark.text.rewriting import copy_span
 from bpe_spark.tokenizer.encoder import Encoder
 
 # Appended shards must put a text on the side that earlier ones did, so this never changes.
@@ -72,11 +73,51 @@ class _Encoded(NamedTuple):
     def as_batch(self) -> pa.RecordBatch:
         return encoded_batch(*self)
 
-    def batch_of(self, chosen: Array) -> pa.RecordBatch:
-        """Of the rows whose numbers are `chosen`. Their text is not copied."""
-        ids, offsets, _ = Words(self.ids, self.offsets, self.offsets).take(chosen)
+    def sides(self, held_out: Array) -> tuple[pa.RecordBatch, pa.RecordBatch]:
+        """The rows that are not `held_out`, and those that are."""
+        ids, offsets = np.empty_like(self.ids), np.empty(len(self.offsets) + 1, np.uint32)
+        kept_rows = _put_last(self.ids, self.offsets, np.flatnonzero(held_out), ids, offsets)
+        kept, held = offsets[: kept_rows + 1], offsets[kept_rows + 1 :]
+        return (
+            encoded_batch(ids[: kept[-1]], kept, self._columns(~held_out)),
+            encoded_batch(ids[kept[-1] :], held, self._columns(held_out)),
+        )
+
+    def _columns(self, chosen: Array) -> pa.RecordBatch:
+        """The kept columns of the `chosen` rows, after a stand-in for their text."""
+        if self.rows.num_columns == 1:
+            return self.rows
         others = self.rows.set_column(0, "text", pa.nulls(self.rows.num_rows))
-        return encoded_batch(ids, offsets, others.take(to_column(chosen)))
+        return others.take(to_column(np.flatnonzero(chosen)))
+
+
+@kernel
+def _put_last(ids: Array, offsets: Array, rows: Array, new_ids: Array, new_offsets: Array) -> int:
+    """Copy the ids with those of the rising `rows` last, and return how many rows come first.
+
+    `new_offsets` gets the offsets of the first rows and then those of the last, each from 0.
+    The rows between two that go last are copied in one run.
+    """
+    read, write, start_of, new_start = (
+        pointer(ids),
+        pointer(new_ids),
+        pointer(offsets),
+        pointer(new_offsets),
+    )
+    kept_rows, first, size = len(offsets) - 1 - len(rows), 0, 0
+    new_start[0] = new_start[kept_rows + 1] = 0
+    for passed in range(len(rows) + 1):
+        end = rows[passed] if passed < len(rows) else len(offsets) - 1
+        shift = int64(start_of[first]) - size
+        for row in range(first, end):
+            new_start[row - passed + 1] = start_of[row + 1] - shift
+        size = copy_span(read, int64(start_of[first]), int64(start_of[end]), write, size)
+        first = end + 1
+    kept_size = size
+    for passed, row in enumerate(rows):
+        size = copy_span(read, int64(start_of[row]), int64(start_of[row + 1]), write, size)
+        new_start[kept_rows + passed + 2] = size - kept_size
+    return kept_rows
 
 
 @kernel
@@ -96,8 +137,9 @@ def _hold_out(
         digests = hashes(*from_strings(each.rows.column(0)), _VALIDATION_SEED)
         held_out = digests < np.uint64(share * 2**64)
         if held_out.any():
-            validation.add(each.batch_of(np.flatnonzero(held_out)))
-            yield each.batch_of(np.flatnonzero(~held_out))
+            training, held = each.sides(held_out)
+            validation.add(held)
+            yield training
         else:
             yield each.as_batch()
 
