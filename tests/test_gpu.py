@@ -220,6 +220,7 @@ def test_with_no_gpu_there_is_one_line_and_no_folder(tmp_path, corpus):
     done = without_simulator("-m", "bpe_spark", *command, CUDA_VISIBLE_DEVICES="")
     cause = "found no NVIDIA GPU" if find_spec("numba_cuda") else "cannot load numba-cuda"
     assert done.returncode and done.stderr.startswith(f"error: --device cuda {cause}")
+    assert done.stderr.endswith(("use --device cpu.\n", "bpe-spark with its `gpu` extra.\n"))
     assert done.stderr.count("\n") == 1 and not (tmp_path / "out").exists()
 
 

@@ -43,8 +43,8 @@ def visible_gpus() -> int:
         from numba import cuda
     except (ImportError, AttributeError) as error:  # The latter is from a numpy that is too new.
         raise BpeSparkError(
-            f"--device cuda cannot load numba-cuda ({error}). Install it with "
-            "pip install 'bpe-spark[gpu]'."
+            f"--device cuda cannot load numba-cuda ({error}). Install bpe-spark with its "
+            "`gpu` extra."
         ) from None
     if not cuda.is_available() or not len(cuda.gpus):
         raise BpeSparkError(
