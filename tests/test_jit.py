@@ -112,3 +112,31 @@ def test_the_users_own_functions_keep_numbas_usual_cache(tmp_path):
     code = "import bpe_spark.kernels.table, theirs; theirs.f()"
     output(start(code, tmp_path / "cache", tmp_path))
     assert list(tmp_path.glob("__pycache__/theirs.f-*.nbi"))
+
+
+TWO_THREADS = """
+import threading, time
+from bpe_spark.kernels import jit
+from bpe_spark.kernels.cache import when_compiling
+
+@jit.kernel
+def inner(): return 1
+
+@jit.kernel
+def outer(): return inner() + 1
+
+other = threading.Thread(target=inner, daemon=True)
+
+def call_inner_meanwhile():
+    if other.ident is None:
+        other.start()
+        time.sleep(0.5)
+
+with when_compiling(call_inner_meanwhile):
+    print(outer())
+"""
+
+
+def test_a_thread_may_call_a_kernel_that_another_is_compiling_into_its_own(tmp_path):
+    (tmp_path / "threads.py").write_text(TWO_THREADS)
+    assert output(start("import threads", tmp_path, tmp_path)) == ["2"]

@@ -55,9 +55,11 @@ def check_counts(
                     option = "--digits"
                 if stored.text.model != text.model:
                     option = "--model"
+                way_out = "Count again with the same settings"
                 if options.parent:
                     option = f"split than that of {options.parent}"
+                    way_out = "Give the text itself in their place"
                 raise BpeSparkError(
                     f"{stored.folder} was counted with another {option}, and counts of different "
-                    "splits cannot be mixed. Count again with the same settings."
+                    f"splits cannot be mixed. {way_out}."
                 )

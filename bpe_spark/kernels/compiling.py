@@ -4,7 +4,7 @@ numba's own cache runs stale code after a helper in another file changes, fails 
 and home folders are read-only, and ignores NUMBA_CACHE_DIR for code imported from a zip. So we
 give it a private folder for each module, named after all the source that the module imports.
 
-`cached` also uses three things that numba keeps private. Each has a test in tests/test_jit.py,
+`cached` also uses four things that numba keeps private. Each has a test in tests/test_jit.py,
 and pyproject.toml admits no newer numba than those tests have passed on.
 """
 
@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
 from bpe_spark.kernels.cache import cache_folder, note_compiling
@@ -117,7 +118,8 @@ def _compile_in_one_process(dispatcher: Any) -> None:
     def with_lock(signature: Any) -> Any:
         folder = _folder(function.__module__)
         folder.mkdir(parents=True, exist_ok=True)
-        with (folder / f"{function.__name__}.lock").open("w") as lock:
+        # numba's lock comes first, as when one kernel compiles another, or two threads deadlock.
+        with global_compiler_lock, (folder / f"{function.__name__}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             return compile_or_load(signature)
 
