@@ -12,13 +12,14 @@ from pyspark import SparkContext
 from pyspark.errors import PySparkException
 
 from bpe_spark.engine.failures import KILLED, RESUME
-from bpe_spark.engine.interface import Engine, Job, TaskFunction
+from bpe_spark.engine.interface import Job, TaskFunction
 from bpe_spark.engine.parcel import packed
 from bpe_spark.engine.spark import start
 from bpe_spark.engine.spark.blocks import Joined, Sliced
-from bpe_spark.engine.spark.cores import cores_in_settings, is_dynamic, is_local, is_settled
+from bpe_spark.engine.spark.cores import cores_in_settings, is_dynamic, is_settled
 from bpe_spark.engine.spark.entry import entry
 from bpe_spark.engine.spark.failures import explained
+from bpe_spark.engine.spark.shared import SparkEngine
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.progress import Progress
 from bpe_spark.storage.files import Storage
@@ -29,7 +30,7 @@ _SETTLED = 1.0  # Seconds without a new one, after which no more are expected.
 _DESCRIPTION = "spark.job.description"
 
 
-class Classic(Engine):
+class Classic(SparkEngine):
     """On the caller's context, or else on one that is started at its first use."""
 
     def __init__(self, context: Any, master: str | None, submitted: bool) -> None:
@@ -48,17 +49,6 @@ class Classic(Engine):
         # YARN fails a driver in the cluster that has not started a context within 100 s.
         if theirs.get("spark.submit.deployMode") == "cluster":
             self.master = self._context.master
-
-    def close(self) -> None:
-        self._exit.close()
-
-    @property
-    def task_cores(self) -> int:
-        return int(self._settings.get("spark.task.cpus", "1"))
-
-    @property
-    def is_one_machine(self) -> bool:
-        return is_local(self._settings.get("spark.master", ""))
 
     def storage(self, *locations: Any) -> Storage:
         """From `spark.hadoop.*`, `core-site.xml`, and what the caller has set since.

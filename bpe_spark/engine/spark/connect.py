@@ -19,11 +19,12 @@ from typing import Any
 import pyarrow as pa
 from pyspark.errors import PySparkException
 
-from bpe_spark.engine.interface import Engine, Job, TaskFunction
+from bpe_spark.engine.interface import Job, TaskFunction
 from bpe_spark.engine.spark.blocks import Joined, Sliced
-from bpe_spark.engine.spark.cores import cores_in_settings, is_local
+from bpe_spark.engine.spark.cores import cores_in_settings
 from bpe_spark.engine.spark.failures import explained, first_line
 from bpe_spark.engine.spark.frames import Batches, map_batches, map_partitions
+from bpe_spark.engine.spark.shared import SparkEngine
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.progress import Progress
 from bpe_spark.storage.files import Storage
@@ -34,7 +35,7 @@ _BATCH_RECORDS = 256
 _PARTITIONS_PER_BUCKET = 4
 
 
-class Connect(Engine):
+class Connect(SparkEngine):
     """On the caller's session, or else on one that is opened at its first use."""
 
     def __init__(self, spark: Any, url: str | None) -> None:
@@ -43,17 +44,6 @@ class Connect(Engine):
         self._given, self._url, self._exit = spark, url or "", ExitStack()
         # What follows the address may hold a token.
         self.master = self._url.partition(";")[0].rstrip("/") or "Spark Connect"
-
-    def close(self) -> None:
-        self._exit.close()
-
-    @property
-    def task_cores(self) -> int:
-        return int(self._settings.get("spark.task.cpus", "1"))
-
-    @property
-    def is_one_machine(self) -> bool:
-        return is_local(self._settings.get("spark.master", ""))
 
     def storage(self, *locations: Any) -> Storage:
         """The server shows no keys to a client, so each machine finds its own."""
