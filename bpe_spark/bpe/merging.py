@@ -9,9 +9,7 @@ from bpe_spark.bpe.pairs import PART, PairSet, id_type
 from bpe_spark.bpe.ranks import merged, rank_table
 from bpe_spark.kernels.jit import (
     Array,
-    Pointer,
-    copy_stride,
-    helper,
+    copy_by_strides,
     int64,
     kernel,
     pointer,
@@ -93,16 +91,6 @@ def _gather(symbols: Array, starts: Array, ends: Array, out: Array, offsets: Arr
         offsets[run + 1] = to = to + size
 
 
-@helper
-def _copy_ids(source: Pointer, at: int, target: Pointer, to: int, size: int) -> None:
-    """May read and write up to a stride past the end."""
-    copy_stride(source, at, target, to, _STRIDE)
-    step = _STRIDE
-    while step < size:
-        copy_stride(source, at + step, target, to + step, _STRIDE)
-        step += _STRIDE
-
-
 @kernel
 def _write(
     padded: Array,
@@ -122,13 +110,13 @@ def _write(
     at = to = 0
     for run in range(len(starts)):
         prefetch(cached, place_of[min(run + 16, len(starts) - 1)] >> 32)
-        _copy_ids(read, at, write, to, start_of[run] - at)
+        copy_by_strides(read, at, write, to, start_of[run] - at, _STRIDE)
         to += start_of[run] - at
         offset, size = place_of[run] >> 32, place_of[run] & 0xFFFFFFFF
-        _copy_ids(cached, offset, write, to, size)
+        copy_by_strides(cached, offset, write, to, size, _STRIDE)
         at, to = int64(end_of[run]), to + size
         saved[run + 1] = at - to
-    _copy_ids(read, at, write, to, len(padded) - _STRIDE - at)
+    copy_by_strides(read, at, write, to, len(padded) - _STRIDE - at, _STRIDE)
 
 
 @kernel

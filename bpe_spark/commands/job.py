@@ -128,7 +128,11 @@ def open_job(
         if parity:
             parity.check_with(model.kind, request.train, model.sizes[-1], model.base_size)
             languages = open_languages(parity, sources, request.text_column, storage)
-        with working(request, engine, storage, work_folder, sources) as (cluster, sources):
+        is_count = isinstance(request, CountRequest)
+        with working(
+            request, engine, storage, work_folder, sources, tasks_publish=is_count
+        ) as work:
+            cluster, sources = work
             if model.parent:  # The driver holds it all along, and forked workers inherit it.
                 held = model.parent.nbytes
                 symbols = Budget.of(request.driver_bytes - held).symbols

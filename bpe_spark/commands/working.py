@@ -16,9 +16,8 @@ from bpe_spark.engine.engine import Engine
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.cache import when_compiling
 from bpe_spark.progress import Progress
-from bpe_spark.settings.requests import CorpusRequest, CountRequest
+from bpe_spark.settings.requests import CorpusRequest
 from bpe_spark.settings.resources import Resources
-from bpe_spark.settings.shard_requests import EncodeRequest
 from bpe_spark.stages.sources import Source, memory_left, spooled
 from bpe_spark.storage.checkpoints import remove_checkpoints
 from bpe_spark.storage.files import Storage, absolute
@@ -47,6 +46,8 @@ def working(
     storage: Storage,
     work_folder: str,
     sources: Sequence[Source],
+    *,
+    tasks_publish: bool = False,
 ) -> Iterator[tuple[Cluster, list[Source]]]:
     """Claim `work_folder` in the output, and yield a cluster and sources that its tasks can read.
 
@@ -67,7 +68,6 @@ def working(
         engine.driver_memory = resources.driver_bytes
         budget = budget_of(resources, sources)
         cluster = Cluster(engine, workspace, budget, progress, resources.partitions)
-        tasks_publish = isinstance(request, CountRequest | EncodeRequest)
         workspace = replace(workspace, tasks_publish=tasks_publish, deleter=cluster.delete)
         if request.output is None and work_dir:  # No later run could take its checkpoints up.
             stack.callback(_discard, cluster.workspace)

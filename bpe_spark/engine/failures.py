@@ -30,7 +30,7 @@ class CarriedError(Exception):
 def unexpected(job: str, error: Exception) -> BpeSparkError:
     """For an error that is not ours. Python callers see the task's traceback, as a note."""
     if isinstance(error, MemoryError):
-        failure = BpeSparkError(f"{job} failed: {_out_of_memory()}, then {RESUME}.")
+        failure = failed(job, _out_of_memory())
     else:
         cause = f"{type(error).__name__}: {one_line(error)}"
         failure = BpeSparkError(f"{job} failed: {cause}. {RESUME.capitalize()}.")
@@ -65,3 +65,7 @@ def _out_of_memory() -> str:
     if limit := address_limit():
         return over_address_limit(limit)
     return "a Python worker ran out of memory. Lower --memory"
+
+
+def failed(job: str, advice: str) -> BpeSparkError:
+    return BpeSparkError(f"{job} failed: {advice}, then {RESUME}.")

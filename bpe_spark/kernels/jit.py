@@ -216,3 +216,19 @@ def greatest32(_: Any, start: Any, index: Any, size: Any) -> Any:
         )
 
     return types.int64(start, types.int64, types.int64), emit
+
+
+@helper
+def copy_by_strides(
+    source: Pointer, at: int, target: Pointer, to: int, size: int, stride: int
+) -> int:
+    """Copy `size` elements, a constant `stride` at a time, and return their end in `target`.
+
+    It may read and write up to a stride further.
+    """
+    copy_stride(source, at, target, to, stride)
+    step = stride
+    while step < size:
+        copy_stride(source, at + step, target, to + step, stride)
+        step += stride
+    return to + size

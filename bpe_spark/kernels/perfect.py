@@ -43,10 +43,6 @@ class PerfectTable(NamedTuple):
         pairs = lefts.astype(np.uint64) << _HALF | rights.astype(np.uint64)
         return cls.of(pairs * _ODD, values.astype(np.uint64))
 
-    @property
-    def nbytes(self) -> int:
-        return self.pilots.nbytes + self.slots.nbytes
-
 
 @helper
 def opened(pilots: Array, slots: Array) -> Opened:

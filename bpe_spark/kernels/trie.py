@@ -42,10 +42,6 @@ class Trie(NamedTuple):
         values[parents] |= parents << 32
         return cls(PerfectTable.of_pairs(parents, steps & _LOW_HALF, values[ROOT + 1 :]), lengths)
 
-    @property
-    def nbytes(self) -> int:
-        return self.edges.nbytes + self.lengths.nbytes
-
     def node_after(self, text: str) -> int:
         """Where the tokens that start with `text` go on, or 0 if none does."""
         return _node_after(Points.of([text]).points[:-1], *self.edges)

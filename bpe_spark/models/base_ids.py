@@ -12,7 +12,7 @@ from bpe_spark.storage.records import Json
 from bpe_spark.text.characters import BYTE_CHARACTERS
 from bpe_spark.tokenizer.byte_level import name_of
 from bpe_spark.tokenizer.encoding.segmenter import Segmenter
-from bpe_spark.tokenizer.tokenizer_json import continuing_prefix, token_ids
+from bpe_spark.tokenizer.tokenizer_json import continuing_prefix, token_ids, unknown_id
 from bpe_spark.tokenizer.vocabulary import with_model
 
 
@@ -53,8 +53,7 @@ def _as_words(parent: Parent, segmenter: Segmenter, names: Sequence[str]) -> dic
     symbols, offsets, _ = segmenter.apply(Words(text, offsets, np.ones(len(names), np.int64)))
     ids, spans = symbols.tolist(), pairwise(offsets.tolist())
     spelled = {name: ids[start:end] for name, (start, end) in zip(names, spans, strict=True)}
-    model = parent.spec["model"]
-    if (unknown := parent.ids.get(model.get("unk_token"), model.get("unk_id"))) is not None:
+    if (unknown := unknown_id(parent.spec, parent.ids)) is not None:
         rows = offsets.searchsorted(np.flatnonzero(symbols == unknown), "right") - 1
         spelled |= {names[row]: [] for row in rows}
     elif _drops_characters(parent):

@@ -11,7 +11,7 @@ from bpe_spark.progress import series
 from bpe_spark.settings.mixture import Mixture
 from bpe_spark.settings.parity import ParityOptions, parse_ratio
 from bpe_spark.settings.reading import ReadOptions
-from bpe_spark.stages.sources import Source, open_source
+from bpe_spark.stages.sources import Source, by_input, open_source
 from bpe_spark.stages.turns import Parity
 from bpe_spark.stages.word_table import word_table
 from bpe_spark.storage.checkpoints import Checkpoints
@@ -113,12 +113,8 @@ def _ratios(
         if len(given) != len(names):
             raise BpeSparkError(f"--parity-ratio has {len(given)} ratios for {len(names)} inputs.")
         return list(map(parse_ratio, given))
-    by_name = {os.fspath(name).rstrip("/"): ratio for name, ratio in given.items()}
+    by_name = by_input("--parity-ratio", given, names)
     known = [name.rstrip("/") for name in names]
-    for name in by_name.keys() - known:
-        raise BpeSparkError(
-            f"--parity-ratio names {name!r}, but the inputs are: {', '.join(names)}."
-        )
     if missing := [name for name in known if name not in by_name]:
         raise BpeSparkError(
             f"--parity-ratio is needed for every input. Give it for {series(missing)}."

@@ -282,11 +282,16 @@ def _weights(names: list[str], given: Mapping[Any, Any] | Sequence[Any]) -> list
         if len(given) != len(names):
             raise BpeSparkError(f"there are {len(given)} weights for {len(names)} inputs.")
         return [parse_weight(weight) for weight in given]
-    by_name = {os.fspath(name).rstrip("/"): weight for name, weight in dict(given or {}).items()}
-    known = [name.rstrip("/") for name in names]
-    for name in by_name.keys() - known:
-        raise BpeSparkError(f"--weight names {name!r}, but the inputs are: {', '.join(names)}.")
-    return [parse_weight(by_name.get(name, 1)) for name in known]
+    by_name = by_input("--weight", dict(given or {}), names)
+    return [parse_weight(by_name.get(name.rstrip("/"), 1)) for name in names]
+
+
+def by_input(flag: str, given: Mapping[Any, Any], names: Sequence[str]) -> dict[str, Any]:
+    """`given`, by names without a last slash. Each must be that of an input."""
+    by_name = {os.fspath(name).rstrip("/"): value for name, value in given.items()}
+    for name in by_name.keys() - {name.rstrip("/") for name in names}:
+        raise BpeSparkError(f"{flag} names {name!r}, but the inputs are: {', '.join(names)}.")
+    return by_name
 
 
 @contextmanager

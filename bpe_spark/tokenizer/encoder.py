@@ -21,7 +21,7 @@ from bpe_spark.tokenizer.encoding.tables import UnsupportedModel, check_model
 from bpe_spark.tokenizer.encoding.word_cache import NO_TOKEN
 from bpe_spark.tokenizer.libraries import LibraryEncoder, limit_threads
 from bpe_spark.tokenizer.pipeline import UnsupportedPipeline, read_pipeline
-from bpe_spark.tokenizer.tokenizer_json import token_ids
+from bpe_spark.tokenizer.tokenizer_json import token_ids, unknown_id
 
 
 class Encoder:
@@ -59,8 +59,7 @@ class Encoder:
         """One more than the highest id."""
         self.dtype = id_dtype(self.vocab_size)
         self.bos_id, self.eos_id = _id_of("bos", bos, vocab, spec), _id_of("eos", eos, vocab, spec)
-        unknown = spec["model"].get("unk_token")
-        self.unknown_id: int | None = vocab.get(unknown, spec["model"].get("unk_id"))
+        self.unknown_id = unknown_id(spec, vocab)
         """The id of text that the vocabulary cannot spell, if the model has one."""
         added = spec.get("added_tokens") or []
         specials = {token["content"] for token in added if token["special"] and token["content"]}

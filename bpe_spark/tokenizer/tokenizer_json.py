@@ -160,3 +160,8 @@ def token_ids(spec: Json) -> dict[str, int]:
     added = dict.fromkeys(token["content"] for token in spec.get("added_tokens") or [])
     new = [content for content in added if content and content not in vocab]
     return vocab | {content: id_ for id_, content in enumerate(new, size)}
+
+
+def unknown_id(spec: Json, ids: Mapping[str, int]) -> int | None:
+    """Unigram numbers its unknown token, and the other models name theirs."""
+    return ids.get(spec["model"].get("unk_token"), spec["model"].get("unk_id"))

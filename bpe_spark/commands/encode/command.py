@@ -62,7 +62,8 @@ def run(request: EncodeRequest) -> Any:
             encoder = _encoder(request, request.wanted, tokenizer, source, storage, budget)
             warn_of_first_unknowns(Progress(), encoder, source)
             return with_ids(source.frame, encoder.with_threads(engine.task_cores), request.read)
-        with working(request, engine, storage, WORK_FOLDER, [source]) as (cluster, (source,)):
+        with working(request, engine, storage, WORK_FOLDER, [source], tasks_publish=True) as work:
+            cluster, (source,) = work
             identity = ShardIdentity(source, request.wanted, tokenizer)
             return _write_shards(request, cluster, identity, gpus, started)
 

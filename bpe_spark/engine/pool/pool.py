@@ -146,4 +146,4 @@ def _died(job: str, exit_code: int) -> BpeSparkError:
     else:
         how = signal.strsignal(-exit_code) if exit_code < 0 else f"exit status {exit_code}"
         cause = f"a Python worker died {_ATTEMPTS} times ({how}). {failures.KILLED}"
-    return BpeSparkError(f"{job} failed: {cause}, then {failures.RESUME}.")
+    return failures.failed(job, cause)

@@ -11,7 +11,7 @@ from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark import SparkContext
 from pyspark.errors import PySparkException
 
-from bpe_spark.engine.failures import KILLED, RESUME
+from bpe_spark.engine.failures import KILLED, failed
 from bpe_spark.engine.interface import Job, TaskFunction
 from bpe_spark.engine.parcel import packed
 from bpe_spark.engine.spark import start
@@ -79,9 +79,7 @@ class Classic(SparkEngine):
         except (Py4JJavaError, PySparkException) as error:
             raise explained(job.name, error, settings) from None
         except (Py4JError, ConnectionError):
-            raise BpeSparkError(
-                f"{job.name} failed: Spark's JVM has stopped. {KILLED}, then {RESUME}."
-            ) from None
+            raise failed(job.name, f"Spark's JVM has stopped. {KILLED}") from None
 
     def map(self, function: TaskFunction, items: Sequence[Any]) -> list[Any]:
         return self._mapped(function, items).collect()

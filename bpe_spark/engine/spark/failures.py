@@ -7,7 +7,14 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from bpe_spark.engine.failures import KILLED, RESUME, CarriedError, crashed, over_address_limit
+from bpe_spark.engine.failures import (
+    KILLED,
+    RESUME,
+    CarriedError,
+    crashed,
+    failed,
+    over_address_limit,
+)
 from bpe_spark.errors import BpeSparkError
 
 MARK = uuid.uuid4().hex
@@ -65,7 +72,7 @@ def explained(job: str, error: Exception, settings: dict[str, str]) -> BpeSparkE
             f"a Python worker was killed or crashed; {FAULT_HANDLER}=true tells which. {KILLED}"
         )
     if meaning:
-        return BpeSparkError(f"{job} failed: {meaning}, then {RESUME}.")
+        return failed(job, meaning)
     return BpeSparkError(f"{job} failed: {cause.rstrip('.')}. {RESUME.capitalize()}.")
 
 

@@ -21,6 +21,7 @@ from bpe_spark.kernels.jit import (
     Array,
     Pointer,
     common_prefix,
+    copy_by_strides,
     copy_stride,
     helper,
     int64,
@@ -238,17 +239,6 @@ def _double(lines: Array) -> None:
         copy_stride(cache, line, cache, 2 * line, _LINE)
 
 
-@helper
-def _copy(source: Pointer, at: int, target: Pointer, to: int, size: int) -> int:
-    """Returns the end in `target`. It may read and write up to a line further."""
-    copy_stride(source, at, target, to, _LINE)
-    step = _LINE
-    while step < size:
-        copy_stride(source, at + step, target, to + step, _LINE)
-        step += _LINE
-    return to + size
-
-
 @kernel
 def _interleave(
     hits: Array, size: int, gaps: Array, spans: Array, results: Array, width: int, out: Array
@@ -261,10 +251,12 @@ def _interleave(
     at = to = 0
     for row in range(len(spans)):
         place, gap[row] = int64(gap[row]), to - at
-        at, to = place, _copy(read, at, write, to, place - at)
-        to = _copy(ids, (spans[row] >> 32) * width, write, to, (spans[row] & _LOW_HALF) * width)
+        at, to = place, copy_by_strides(read, at, write, to, place - at, _LINE)
+        to = copy_by_strides(
+            ids, (spans[row] >> 32) * width, write, to, (spans[row] & _LOW_HALF) * width, _LINE
+        )
     gap[len(spans)] = to - at
-    _copy(read, at, write, to, size - at)
+    copy_by_strides(read, at, write, to, size - at, _LINE)
 
 
 @kernel
