@@ -50,6 +50,11 @@ def absolute(location: Location) -> str:
     return f"{scheme}://{rest.rstrip('/')}"
 
 
+def is_remote(location: str) -> bool:
+    """Whether a location that `absolute` gave is a URI, and not a path on a disk."""
+    return "://" in location
+
+
 @dataclass(frozen=True)
 class Storage:
     """Opens the locations that `absolute` gives. `hadoop` holds Spark's `fs.*` settings."""
@@ -58,7 +63,7 @@ class Storage:
 
     def resolve(self, location: str) -> tuple[fs.FileSystem, str]:
         """The file system of `location`, and the path within it."""
-        if "://" not in location:
+        if not is_remote(location):
             if _NOT_UTF8.search(location):
                 raise BpeSparkError(f"the name {location} is not UTF-8. Rename it, or use another.")
             return fs.LocalFileSystem(), location
