@@ -5,6 +5,7 @@ import subprocess
 import sys
 from unittest import mock
 
+import embedded_jvm
 import pytest
 from pyarrow import fs
 
@@ -154,13 +155,13 @@ def test_azure_identities():
 
 
 class LikeHdfs:
-    """A local disk that, as HDFS does, renames over no file and tells no errors apart."""
+    """A local disk that, as pyarrow's HDFS does, tells no errors apart."""
 
     type_name = "hdfs"
 
     def __getattr__(self, name):
         def call(*arguments, **options):
-            if name == "copy_file" or (name == "move" and os.path.lexists(arguments[1])):
+            if name == "copy_file":
                 raise OSError("HDFS failed")
             try:
                 return getattr(fs.LocalFileSystem(), name)(*arguments, **options)
@@ -185,6 +186,13 @@ def test_hdfs(start, server, tmp_path, monkeypatch):
         storage.read(f"{folder}/missing")
     assert storage.listing(folder) == {"a": 3, "b": 3}
     fs.HadoopFileSystem.assert_called_once_with(*server, replication=0)
+
+
+def test_the_jvm_of_libhdfs_lives_through_sparks_tasks_and_leaves_ctrl_c_to_python(tmp_path):
+    command = [sys.executable, embedded_jvm.__file__]
+    variables = {name: value for name, value in os.environ.items() if name != "LIBHDFS_OPTS"}
+    done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert done.stdout.split() == ["task", "task", "interrupted"], done.stderr
 
 
 def test_the_cache_is_private_and_needs_no_home(tmp_path):

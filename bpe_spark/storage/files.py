@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from bpe_spark.errors import BpeSparkError, one_line
-from bpe_spark.storage.stores import connect
+from bpe_spark.storage.stores import file_system
 
 Location = str | os.PathLike[str]
 
@@ -69,7 +69,7 @@ class Storage:
             return fs.LocalFileSystem(), location
         scheme, rest = location.split("://", 1)
         authority, _, path = rest.partition("/")
-        system, root = connect(scheme, authority, frozenset(self.hadoop.items()))
+        system, root = file_system(scheme, authority, self.hadoop)
         return system, f"{root.rstrip('/')}/{path}"
 
     def read(self, location: str) -> pa.Buffer:
@@ -102,8 +102,6 @@ class Storage:
                 unfinished = True
                 yield file
                 unfinished = False
-            if system.type_name == "hdfs":  # Its rename does not replace a file.
-                self.delete(location)
             if renames:
                 system.move(draft, path)
             if copies:

@@ -1,5 +1,6 @@
 """Connect pyarrow to S3, Azure, GCS and HDFS, with the settings that Spark has for them."""
 
+import faulthandler
 import os
 import re
 from collections.abc import Mapping
@@ -15,6 +16,9 @@ from bpe_spark.errors import BpeSparkError, one_line
 _S3 = ("s3", "s3a", "s3n")
 _AZURE = ("abfs", "abfss", "wasb", "wasbs")
 _HDFS = ("hdfs", "viewfs")
+# libhdfs starts a JVM in each process. Its heap could grow to a quarter of the machine's memory,
+# and without -Xrs it would take Ctrl-C and SIGTERM from Python.
+_LIBHDFS_OPTIONS = "-Xmx256m -Xrs"
 _AWS_REGION = re.compile(r"[.-]([a-z]{2}(?:-[a-z]+)+-\d+)\.(?:vpce\.)?amazonaws\.com")
 
 
@@ -25,11 +29,22 @@ def settings_prefixes(*locations: object) -> set[str]:
     return {prefixes[scheme] for scheme in schemes & prefixes.keys()}
 
 
+def file_system(
+    scheme: str, authority: str, hadoop: Mapping[str, str]
+) -> tuple[fs.FileSystem, str]:
+    """The file system of `scheme://authority`, and the path in it at which URIs start."""
+    if scheme in _HDFS:
+        # A JVM raises and handles SIGSEGV in its ordinary work, which Python's fault handler
+        # takes for a crash. Spark turns that handler on again for each task.
+        faulthandler.disable()
+    return connect(scheme, authority, frozenset(hadoop.items()))
+
+
 @lru_cache(maxsize=16)
 def connect(
     scheme: str, authority: str, hadoop: frozenset[tuple[str, str]]
 ) -> tuple[fs.FileSystem, str]:
-    """The file system of `scheme://authority`, and the path in it at which URIs start."""
+    """As `file_system`, which then keeps using the one connection."""
     way_out = "Check the URI and Spark's settings for it."
     try:
         if scheme in _S3:
@@ -38,10 +53,9 @@ def connect(
             container, _, host = authority.partition("@")
             return fs.AzureFileSystem(**azure_options(container, host, dict(hadoop))), container
         if scheme in _HDFS:
-            way_out = "Every machine needs libhdfs, with HADOOP_HOME and CLASSPATH set."
+            way_out = "Every machine needs libhdfs, with JAVA_HOME, HADOOP_HOME and CLASSPATH set."
             host, _, port = authority.partition(":")
-            # libhdfs starts a JVM in each process, whose heap could grow to a quarter of memory.
-            os.environ.setdefault("LIBHDFS_OPTS", "-Xmx256m")
+            os.environ.setdefault("LIBHDFS_OPTS", _LIBHDFS_OPTIONS)
             # 0 leaves the port and the number of copies to Hadoop's own files.
             name = f"{scheme}://{host}" if host else "default"
             return fs.HadoopFileSystem(name, int(port or 0), replication=0), ""
