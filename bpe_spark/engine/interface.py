@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any, NamedTuple, Self
 
+from bpe_spark.engine.termination import unwinding_on_sigterm
 from bpe_spark.progress import Progress
 from bpe_spark.storage.files import Storage
 
@@ -21,7 +22,7 @@ class Job(NamedTuple):
 
 
 class Engine(ABC):
-    """Runs tasks. As a context manager, it stops what it started, and nothing else."""
+    """Runs tasks. As a context manager it stops just what it started, even on SIGTERM."""
 
     master: str | None = None
     """Spark's master, once Spark has been needed."""
@@ -31,10 +32,13 @@ class Engine(ABC):
     """The bytes that the driver may take, if that is more than a task may."""
 
     def __enter__(self) -> Self:
+        self._leaving = ExitStack()
+        self._leaving.enter_context(unwinding_on_sigterm())
+        self._leaving.callback(self.close)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        self._leaving.close()
 
     @property
     def task_cores(self) -> int:
