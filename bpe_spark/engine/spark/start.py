@@ -52,6 +52,8 @@ appender.stderr.target = SYSTEM_ERR
 logger.shell.name = org.apache.spark.api.python.PythonGatewayServer
 logger.shell.level = off
 """
+_JAVA_OPTION_VARIABLES = ("SPARK_SUBMIT_OPTS", "JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS")
+_LOG4J_FORMATS = ("properties", "xml", "json", "yaml", "yml")
 
 
 def submitted_settings() -> dict[str, str]:
@@ -73,6 +75,8 @@ def context(master: str | None, submitted: bool) -> Iterator[SparkContext]:
     if not submitted:
         conf.setAppName("bpe-spark").set("spark.ui.showConsoleProgress", "false")
     elif not _has_own_logging(conf):
+        # The context logs three lines before it reads this. Setting log4j's level ahead of them
+        # is no use, as Spark loads its default profile again for the first of them.
         conf.setIfMissing("spark.log.level", "OFF")
     python = {"PYSPARK_PYTHON": os.environ.get("PYSPARK_PYTHON", sys.executable)}
     with ExitStack() as stack:
@@ -98,10 +102,12 @@ def _stop(started: SparkContext) -> None:
 
 def _has_own_logging(conf: SparkConf) -> bool:
     given = ("spark.driver.extraJavaOptions", "spark.driver.defaultJavaOptions", "spark.files")
-    options = [os.environ.get("SPARK_SUBMIT_OPTS", ""), *(conf.get(name, "") for name in given)]
+    options = [os.environ.get(name, "") for name in _JAVA_OPTION_VARIABLES]
+    options += [conf.get(name, "") for name in given]
     folder = spark_conf_folder()
-    has_file = folder and Path(folder, "log4j2.properties").exists()
-    return bool(has_file) or any("log4j" in each for each in options)
+    has_file = folder and any(Path(folder, f"log4j2.{kind}").exists() for kind in _LOG4J_FORMATS)
+    is_named = "LOG4J_CONFIGURATION_FILE" in os.environ or any("log4j" in each for each in options)
+    return bool(has_file) or is_named
 
 
 def _reach_jvm() -> None:
