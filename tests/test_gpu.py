@@ -9,6 +9,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from itertools import pairwise
+from types import SimpleNamespace
 
 import gpus
 import numba
@@ -17,10 +18,13 @@ import pyarrow as pa
 import pytest
 import test_segmenter
 from corpora import mixed_text
+from pyspark import TaskContext
+from pyspark.resource import ResourceInformation
 from test_encoder import IN_LIBRARY, ON_KERNELS, PIECES, expected, modern, small
 
 import bpe_spark
 from bpe_spark import BpeSparkError
+from bpe_spark.engine.spark import gpus as spark_gpus
 from bpe_spark.tokenizer.byte_level import name_of
 from bpe_spark.tokenizer.encoder import Encoder
 from bpe_spark.tokenizer.gpu import encoder as gpu_encoder
@@ -229,3 +233,17 @@ def test_spark_must_give_its_tasks_a_gpu(spark, tmp_path):
     frame = spark.createDataFrame([("a",)], ["text"])
     with pytest.raises(BpeSparkError, match=r"spark\.task\.resource\.gpu\.amount"):
         bpe_spark.encode(frame, tokenizer=tmp_path, device="cuda")
+
+
+def test_a_gpu_that_spark_names_by_uuid_becomes_the_only_one_of_its_worker(monkeypatch):
+    def assigned(address):
+        task = SimpleNamespace(resources=lambda: {"gpu": ResourceInformation("gpu", [address])})
+        monkeypatch.setattr(TaskContext, "get", lambda: task)
+        return spark_gpus.assigned_gpu(), os.environ["CUDA_VISIBLE_DEVICES"]
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2")
+    monkeypatch.setattr(spark_gpus, "_uuid_in_use", None)
+    assert assigned("2") == (2, "0,1,2")
+    assert assigned("MIG-e6af58f0") == assigned("MIG-e6af58f0") == (0, "MIG-e6af58f0")
+    with pytest.raises(BpeSparkError, match="Give each executor one GPU"):
+        assigned("MIG-7e5552bf")

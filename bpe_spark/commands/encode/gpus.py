@@ -11,14 +11,30 @@ from bpe_spark.engine.interface import Engine, Job
 from bpe_spark.engine.spark.gpus import assigned_gpu
 from bpe_spark.engine.task import Task
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.progress import Progress
+from bpe_spark.settings.shard_requests import EncodeRequest
 from bpe_spark.tokenizer.gpu.encoder import GpuEncoder, visible_gpus
+from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 _THREADS = 8  # A core reads and writes far less than a GPU encodes.
 _OnParts = Callable[[Encoding, Task, Iterable[Any]], dict[int, Part]]
 
 
+def usable_gpus(request: EncodeRequest, engine: Engine, tokenizer: Tokenizer) -> int | None:
+    """How many this machine has, or None on Spark. Raises unless they can run `tokenizer`."""
+    # A refusal of the tokenizer comes first, since no GPU would mend that.
+    GpuEncoder(tokenizer.spec, split_special_tokens=bool(request.wanted.split_special_tokens))
+    count = find_gpus(engine)
+    if count and request.resources.partitions:
+        Progress().warn(
+            "--partitions is not used, as --device cuda has one task for each of this machine's "
+            "GPUs. CUDA_VISIBLE_DEVICES chooses them."
+        )
+    return count
+
+
 def find_gpus(engine: Engine) -> int | None:
-    """How many this machine has, or None on Spark. Raises if a task would have none to use."""
+    """Asks in a task, where CUDA will run. Raises if that has no GPU to use."""
     with engine.running(Job("finding GPUs", 0, 0)):
         ((count, problem),) = engine.map(_look, [None])
     if problem:

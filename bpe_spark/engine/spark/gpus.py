@@ -1,8 +1,11 @@
 """The GPU that Spark has given to the running task."""
 
+import os
 import sys
 
 from bpe_spark.errors import BpeSparkError
+
+_uuid_in_use: str | None = None
 
 
 def assigned_gpu() -> int | None:
@@ -19,4 +22,17 @@ def assigned_gpu() -> int | None:
             "Set spark.task.resource.gpu.amount, as conf/gpu.properties does, or on one machine "
             "give files and run with no Spark."
         )
-    return int(task.resources()["gpu"].addresses[0])
+    address = task.resources()["gpu"].addresses[0]
+    return int(address) if address.isdecimal() else _make_only_gpu(address)
+
+
+def _make_only_gpu(uuid: str) -> int:
+    """CUDA takes a UUID, such as a MIG instance's, only from a variable that it reads once."""
+    global _uuid_in_use
+    if _uuid_in_use not in (None, uuid):
+        raise BpeSparkError(
+            f"Spark gave the GPU {uuid} to a Python worker that has started CUDA on "
+            f"{_uuid_in_use}. Give each executor one GPU, or set spark.python.worker.reuse=false."
+        )
+    _uuid_in_use = os.environ["CUDA_VISIBLE_DEVICES"] = uuid
+    return 0
