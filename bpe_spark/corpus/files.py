@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from bpe_spark.corpus.folders import WILDCARD, Entry, Walker, look_up
 from bpe_spark.corpus.names import Choice, Heads, Name, choose, choose_named
-from bpe_spark.corpus.opening import HEAD_BYTES, decompressed, is_remote, open_file
+from bpe_spark.corpus.opening import HEAD_BYTES, decompressed, open_file
 from bpe_spark.errors import BpeSparkError, one_line
 from bpe_spark.progress import amount, counted
 from bpe_spark.settings.reading import ReadOptions
-from bpe_spark.storage.files import Storage, absolute
+from bpe_spark.storage.files import Storage, absolute, is_remote
 
 REQUESTS_AT_ONCE = 16
 _NAMES_SHOWN = 5

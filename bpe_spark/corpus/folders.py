@@ -11,10 +11,9 @@ from typing import Literal, NamedTuple
 from pyarrow import fs
 
 from bpe_spark.corpus.names import is_hidden
-from bpe_spark.corpus.opening import is_remote
 from bpe_spark.corpus.results import results_in, scratch_in
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.storage.files import Storage
+from bpe_spark.storage.files import Storage, is_remote
 
 WILDCARD = re.compile(r"[*?\[]")
 _TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}

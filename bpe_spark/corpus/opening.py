@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from bpe_spark.corpus.documents import BATCH_BYTES
-from bpe_spark.storage.files import Storage
+from bpe_spark.storage.files import Storage, is_remote
 
 HEAD_BYTES = 64 << 10
 """How much of a file's start tells what kind of file it is."""
@@ -22,10 +22,6 @@ _USUAL_WINDOW = 128 << 20
 _LARGEST_WINDOW_LOG = 31
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _ZSTD_HEADER_BYTES = 18
-
-
-def is_remote(location: str) -> bool:
-    return "://" in location
 
 
 def open_file(location: str, storage: Storage) -> pa.NativeFile:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from bpe_spark.corpus.files import InputFile
 from bpe_spark.settings.reading import ReadOptions
+from bpe_spark.storage.files import is_remote
 
 _LOCAL_OPENING_BYTES = 32 << 10
 _REMOTE_OPENING_BYTES = 4 << 20
@@ -45,7 +46,7 @@ def can_split(file: InputFile, options: ReadOptions) -> bool:
 
 def work_bytes(split: FileRange) -> int:
     """About as many bytes of plain text as take the same time to read and count."""
-    opening = _REMOTE_OPENING_BYTES if "://" in split.file.location else _LOCAL_OPENING_BYTES
+    opening = _REMOTE_OPENING_BYTES if is_remote(split.file.location) else _LOCAL_OPENING_BYTES
     return (split.end - split.start) * expansion(split.file) + (0 if split.start else opening)
 
 

@@ -12,7 +12,7 @@ from bpe_spark.corpus.documents import Tally, either
 from bpe_spark.corpus.files import REQUESTS_AT_ONCE, InputFile
 from bpe_spark.corpus.folders import look_up
 from bpe_spark.corpus.jsonl import Survey, read_jsonl, survey_jsonl, with_known_fields
-from bpe_spark.corpus.opening import is_remote, large_zstd_window, open_file, reading_ahead
+from bpe_spark.corpus.opening import large_zstd_window, open_file, reading_ahead
 from bpe_spark.corpus.ranges import FileRange, can_split
 from bpe_spark.corpus.streams import TextStream
 from bpe_spark.corpus.tables import read_rows
@@ -20,7 +20,7 @@ from bpe_spark.corpus.text import check_text, read_text
 from bpe_spark.errors import BpeSparkError, one_line
 from bpe_spark.progress import counted
 from bpe_spark.settings.reading import ReadOptions
-from bpe_spark.storage.files import Storage
+from bpe_spark.storage.files import Storage, is_remote
 
 _TABLES = ("parquet", "arrow")
 _MOST_FILES_CHECKED = 1000

@@ -14,11 +14,12 @@ import pyarrow as pa
 
 from bpe_spark.corpus.columns import Route, check_text, pieces, text_of
 from bpe_spark.corpus.documents import BATCH_BYTES, Tally, batch_of, no_column
-from bpe_spark.corpus.opening import REQUEST_BYTES, decompressed, is_remote
+from bpe_spark.corpus.opening import REQUEST_BYTES, decompressed
 from bpe_spark.corpus.ranges import FileRange
 from bpe_spark.corpus.streams import check_not_pointer
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.settings.reading import ReadOptions
+from bpe_spark.storage.files import is_remote
 
 _FIRST_ROWS, _MOST_ROWS = 16, 16384
 _BATCH_OVERHEAD = 1024

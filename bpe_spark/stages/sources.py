@@ -18,7 +18,6 @@ from bpe_spark.corpus.documents import no_column
 from bpe_spark.corpus.files import InputFile, MissingInputError, find_files
 from bpe_spark.corpus.in_memory import is_table, texts_of_table
 from bpe_spark.corpus.names import Name
-from bpe_spark.corpus.opening import is_remote
 from bpe_spark.corpus.reader import checked_files
 from bpe_spark.corpus.spool import spool
 from bpe_spark.errors import BpeSparkError, in_python_call
@@ -27,7 +26,7 @@ from bpe_spark.settings.mixture import Mixture, parse_weight
 from bpe_spark.settings.reading import ReadOptions
 from bpe_spark.settings.resources import MIN_MEMORY
 from bpe_spark.stages.counts import RECORD, StoredCounts, read_counts
-from bpe_spark.storage.files import Storage, absolute
+from bpe_spark.storage.files import Storage, absolute, is_remote
 from bpe_spark.storage.records import Json
 from bpe_spark.storage.workspace import Workspace
 

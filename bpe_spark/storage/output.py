@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.progress import Progress, series
-from bpe_spark.storage.files import Storage
+from bpe_spark.storage.files import Storage, is_remote
 from bpe_spark.storage.ledger import Entry, Stamp, read_entry, write_entry
 from bpe_spark.storage.records import Json, RecordFormat, checksum
 from bpe_spark.storage.workspace import TakenOverError, Workspace, delete_each
@@ -210,7 +210,7 @@ class Output:
         self._stamps |= {name: [stamp] for name, stamp in stamps.items()}
         self._write_ledger(Entry(self._stamps, finished=True, keys=keys))
         for parent in {PurePosixPath(self.folder, name).parent for name in going}:
-            if "://" not in self.folder and str(parent) != self.folder:
+            if not is_remote(self.folder) and str(parent) != self.folder:
                 with suppress(OSError):  # It goes only if it is empty.
                     Path(parent).rmdir()
 
