@@ -422,7 +422,7 @@ def test_a_rerun_does_nothing_unless_the_base_has_changed(tmp_path, corpus, caps
     [
         ({"base": T5}, "no merges to carry on from. Train a new one with `like`"),
         ({"base": GPT2, "like": GPT2}, "Give one of them"),
-        ({"base": GPT2, "add_tokens": 5, "vocab_size": 60_000}, "Give one of them"),
+        ({"base": GPT2, "add_tokens": 5, "vocab_size": 30_000}, "Give one of them"),
         ({"add_tokens": 5}, "needs `base`"),
         ({"base": GPT2, "add_tokens": 1, "reserved_tokens": 2}, "`add_tokens` 1 .* least is 2"),
         ({"like": BERT, "lowercase": True}, "leave out lowercase"),

@@ -7,7 +7,8 @@ from difflib import get_close_matches
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
-from bpe_spark.errors import BpeSparkError, respelled
+from bpe_spark.errors import respelled
+from bpe_spark.settings.keywords import checked
 from bpe_spark.settings.option import declared_in, with_keywords
 
 _Keywords = ParamSpec("_Keywords")
@@ -23,10 +24,9 @@ def python_call(
     respell = partial(with_keywords, request_type)
 
     def call(*arguments: Any, **keywords: Any) -> _Result:
-        _check_call(name, signature, arguments, keywords)
-        _check_switches(request_type, keywords)
+        given = _given(_bound(name, signature, arguments, keywords))
         with respelled(respell):
-            return run(request_type.of(*arguments, **keywords))  # type: ignore[attr-defined]
+            return run(request_type.of(**given))  # type: ignore[attr-defined]
 
     signature = _signature(request_type, inspect.signature(run).return_annotation)
     call.__signature__ = signature  # type: ignore[attr-defined]
@@ -36,9 +36,9 @@ def python_call(
     return call
 
 
-def _check_call(
+def _bound(
     name: str, signature: inspect.Signature, arguments: tuple[Any, ...], keywords: dict[str, Any]
-) -> None:
+) -> inspect.BoundArguments:
     """Raise what Python would for a plain function, where the request would name its own class."""
     for keyword in keywords:
         if keyword not in signature.parameters:
@@ -46,16 +46,19 @@ def _check_call(
             hint = f" Did you mean {close[0]!r}?" if close else ""
             raise TypeError(f"{name}() got an unexpected keyword argument {keyword!r}.{hint}")
     try:
-        signature.bind(*arguments, **keywords)
+        return signature.bind(*arguments, **keywords)
     except TypeError as error:
         raise TypeError(f"{name}(): {error}. See help(bpe_spark.{name}).") from None
 
 
-def _check_switches(request_type: Any, keywords: dict[str, Any]) -> None:
-    """Or `overwrite="false"`, as from a notebook's widget, would count as true."""
-    for each in declared_in(request_type):
-        if each.is_switch and (value := keywords.get(each.keyword)) not in (True, False, None):
-            raise BpeSparkError(f"`{each.keyword}` must be True or False, not {value!r}.")
+def _given(bound: inspect.BoundArguments) -> dict[str, Any]:
+    """The checked values. None stands for the default, so that a wrapper can pass all along."""
+    parameters = bound.signature.parameters
+    return {
+        name: checked(name, value, parameters[name].annotation)
+        for name, value in bound.arguments.items()
+        if value is not None or parameters[name].default is inspect.Parameter.empty
+    }
 
 
 def _signature(request_type: Any, result_type: Any) -> inspect.Signature:

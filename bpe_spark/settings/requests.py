@@ -10,6 +10,7 @@ from functools import cached_property
 from os import PathLike
 from typing import Annotated, Any, Self, TypeVar
 
+from bpe_spark.errors import BpeSparkError
 from bpe_spark.settings.checks import require, require_whole
 from bpe_spark.settings.mixture import Mixture
 from bpe_spark.settings.option import Option
@@ -28,8 +29,8 @@ class Request:
     """The keywords that the caller gave, as against those left at their defaults."""
 
     @classmethod
-    def of(cls, *arguments: Any, **keywords: Any) -> Self:
-        request = cls(*arguments, **keywords)
+    def of(cls, **keywords: Any) -> Self:
+        request = cls(**keywords)
         request.given.update(keywords)
         return request
 
@@ -59,6 +60,12 @@ class CorpusRequest(Request, Resources, ReadOptions):
 
     def __post_init__(self) -> None:
         require(self.output != "", "output", self.output, "the name of a folder")
+        # Told by its methods, since pyspark is slow to import.
+        is_spark = hasattr(self.spark, "createDataFrame") or hasattr(self.spark, "parallelize")
+        if self.spark is not None and not is_spark:
+            raise BpeSparkError(
+                f"`spark` must be a SparkSession, not {self.spark!r}. To start one, give --master."
+            )
         super().__post_init__()
 
     @cached_property

@@ -64,9 +64,14 @@ class TrainOptions(Origin):
     """What to learn from the words."""
 
     vocab_size: Annotated[
-        int | Sequence[int],
-        Option("Tokens in all. Several sizes give a tokenizer each.", "N[,N...]", parse=sizes_in),
-    ] = _USUAL_SIZE
+        int | Sequence[int] | None,
+        Option(
+            "Tokens in all. Several sizes give a tokenizer each.",
+            "N[,N...]",
+            parse=sizes_in,
+            unset=str(_USUAL_SIZE),
+        ),
+    ] = None
     add_tokens: Annotated[
         int | None, Option("With --base, how many tokens to add, in place of --vocab-size.", "N")
     ] = None
@@ -108,7 +113,7 @@ class TrainOptions(Origin):
             )
         if self.add_tokens and not self.base:
             raise BpeSparkError("--add-tokens needs --base. Without one, use --vocab-size.")
-        if self.add_tokens and self.vocab_size != _USUAL_SIZE:
+        if self.add_tokens and self.vocab_size is not None:
             raise BpeSparkError(
                 "--add-tokens and --vocab-size both set the size. Give one of them."
             )
@@ -124,7 +129,7 @@ class TrainOptions(Origin):
 
     @property
     def sizes(self) -> list[int]:
-        given = self.vocab_size
+        given = _USUAL_SIZE if self.vocab_size is None else self.vocab_size
         sizes = list(given) if isinstance(given, Sequence) else [given]
         for size in sizes:
             require_whole("vocab_size", size, 1)
