@@ -176,6 +176,15 @@ def test_logs_are_plain_text(tmp_path, content):
     assert "".join(read(tmp_path / "a.txt")) == content
 
 
+def test_records_that_are_read_as_text_get_a_warning_unless_that_is_clearly_meant(tmp_path):
+    for name in ("a.txt", "a.log"):
+        (tmp_path / name).write_text('{"id": 1, "content": "Figs."}\n' * 3)
+    (warning,) = source_of(tmp_path / "a.txt").warnings
+    assert "a.txt holds JSON records" in warning and "--text-column: 'id', 'content'" in warning
+    assert not source_of(tmp_path / "a.txt", input_format="text").warnings
+    assert not source_of(tmp_path / "a.log").warnings
+
+
 def long_zstd(text):
     """As `zstd --long=31` makes from a pipe."""
     zstd = opening._zstd()
@@ -203,6 +212,11 @@ def test_half_a_surrogate_pair_is_one_bad_record(train, capsys, make_input):
         train(make_input(texts))
     assert train(make_input(texts), on_error="skip").merges == train(iter(texts[::2])).merges
     assert "skipped 1 bad record" in capsys.readouterr().err
+
+
+def test_a_skipped_text_is_named_by_its_source_and_position(train, capsys):
+    train({"posts": iter([TEXT] * 5000 + ["cut \ud83c", "figs"])}, on_error="skip")
+    assert "  posts: row 5,001 is not UTF-8" in capsys.readouterr().err
 
 
 class DatasetDict(dict):

@@ -59,6 +59,14 @@ def test_a_data_frame_is_known_by_its_content(train, spark, tmp_path):
         train(frame, text_column="body")
 
 
+def test_other_things_of_spark_are_read_as_a_data_frame_or_refused(train, spark):
+    frame = spark.createDataFrame([(line,) for line in LINES], "text string")
+    assert train(frame.pandas_api()).spec == train(iter(LINES)).spec
+    for other in (frame["text"], frame.rdd):
+        with pytest.raises(BpeSparkError, match=r"is a Spark (Column|RDD)\. Pass a DataFrame"):
+            train(other)
+
+
 def test_a_late_bad_byte_stops_the_run_or_is_skipped_and_reported(train, corpus, tmp_path, capsys):
     good = corpus.read_bytes() * 30
     (path := tmp_path / "late.txt").write_bytes(good + b"ab\xff\xfecd\n")

@@ -88,13 +88,16 @@ def no_column(
     where: str, wanted: Sequence[str], existing: Iterable[str], options: ReadOptions
 ) -> BpeSparkError:
     """`wanted` are the alternatives for one column."""
-    names = [repr(str(name)[:_NAME_LENGTH]) for name in existing]
-    listed = ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")
     is_text = tuple(wanted) == options.text_columns
     way_out = "Name the text's with --text-column" if is_text else "Name one of those"
     return BpeSparkError(
-        f"{where} has no column {either(wanted)}. Its columns are: {listed}. {way_out}."
+        f"{where} has no column {either(wanted)}. Its columns are: {listed(existing)}. {way_out}."
     )
+
+
+def listed(columns: Iterable[str]) -> str:
+    names = [repr(str(name)[:_NAME_LENGTH]) for name in columns]
+    return ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")
 
 
 def either(names: Iterable[str]) -> str:

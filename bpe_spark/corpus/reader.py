@@ -1,14 +1,15 @@
 """Reading a split of any format as batches of documents."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from bpe_spark.corpus.delimited import check_delimited, read_delimited
-from bpe_spark.corpus.documents import Tally, either
+from bpe_spark.corpus.documents import Tally, either, listed
 from bpe_spark.corpus.files import REQUESTS_AT_ONCE, InputFile
 from bpe_spark.corpus.folders import look_up
 from bpe_spark.corpus.jsonl import Survey, read_jsonl, survey_jsonl, with_known_fields
@@ -16,7 +17,7 @@ from bpe_spark.corpus.opening import large_zstd_window, open_file, reading_ahead
 from bpe_spark.corpus.ranges import FileRange, can_split
 from bpe_spark.corpus.streams import TextStream
 from bpe_spark.corpus.tables import read_rows
-from bpe_spark.corpus.text import check_text, read_text
+from bpe_spark.corpus.text import check_text, read_text, unread_fields
 from bpe_spark.errors import BpeSparkError, one_line
 from bpe_spark.progress import counted
 from bpe_spark.settings.reading import ReadOptions
@@ -25,6 +26,14 @@ from bpe_spark.storage.files import Storage, is_remote
 _TABLES = ("parquet", "arrow")
 _MOST_FILES_CHECKED = 1000
 """Their heads take the driver a few seconds at most, even in an object store."""
+
+
+class _Head(NamedTuple):
+    """What the start of a file tells."""
+
+    survey: Survey | None
+    window: int
+    unread_fields: list[str]
 
 
 def read_range(
@@ -68,21 +77,29 @@ def checked_files(
     finally:
         pool.shutdown(cancel_futures=True)
     heads = dict(zip(chosen, found, strict=True))
-    surveys = {file: survey for file, (survey, _) in heads.items() if survey}
+    surveys = {file: head.survey for file, head in heads.items() if head.survey}
     known = with_known_fields(files, surveys)
     for file, survey in surveys.items():
         survey.check(known[file], options)
-    for file, (_, window) in heads.items():
-        if window:
-            known[file] = known.get(file, file)._replace(window=window)
-    files = [known.get(file, file) for file in files]
-    lacking = [file for file, survey in surveys.items() if survey.fields and not survey.beside_text]
-    if not lacking:
-        return files, []
-    return files, [
-        f"in {counted(len(lacking), 'file')}, such as {lacking[0].location}, the first records "
-        f"have no {either(options.text_columns)}. Such records are read as empty documents."
-    ]
+    for file, head in heads.items():
+        if head.window:
+            known[file] = known.get(file, file)._replace(window=head.window)
+    return [known.get(file, file) for file in files], list(_warnings(heads, options))
+
+
+def _warnings(heads: Mapping[InputFile, _Head], options: ReadOptions) -> Iterator[str]:
+    surveys = {file: head.survey for file, head in heads.items() if head.survey}
+    if lacking := [file for file, each in surveys.items() if each.fields and not each.beside_text]:
+        yield (
+            f"in {counted(len(lacking), 'file')}, such as {lacking[0].location}, the first records "
+            f"have no {either(options.text_columns)}. Such records are read as empty documents."
+        )
+    if records := [file for file, head in heads.items() if head.unread_fields]:
+        yield (
+            f"{records[0].location} holds JSON records, which are read as text, braces and all. "
+            "If that is meant, give --input-format text. To read one field, give --input-format "
+            f"jsonl, and name it with --text-column: {listed(heads[records[0]].unread_fields)}."
+        )
 
 
 def _worth_checking(files: Sequence[InputFile]) -> list[InputFile]:
@@ -96,12 +113,9 @@ def _worth_checking(files: Sequence[InputFile]) -> list[InputFile]:
 
 def _check_head(
     options: ReadOptions, storage: Storage, columns: Sequence[str], file: InputFile
-) -> tuple[Survey | None, int]:
-    """Raise what the start of `file` shows to be wrong. Return its survey, if any, and its window.
-
-    No kernel is compiled or run.
-    """
-    whole, survey = FileRange(file, 0, file.size), None
+) -> _Head:
+    """Raise what the start of `file` shows to be wrong. No kernel is compiled or run."""
+    whole, survey, fields = FileRange(file, 0, file.size), None, []
     with opened_for(whole, storage) as opened:
         if file.format not in _TABLES:
             _check_columns_exist(file, columns)
@@ -109,6 +123,7 @@ def _check_head(
             stream.check_encoding()
             if file.format == "text":
                 check_text(stream)
+                fields = unread_fields(stream)
             elif file.format == "jsonl":
                 survey = survey_jsonl(stream)
             else:
@@ -116,7 +131,7 @@ def _check_head(
         elif not file.codec:
             # No rows belong to an empty range, so this checks the schema alone.
             list(read_rows(opened, FileRange(file, 0, 0), options, Tally(), columns))
-        return survey, large_zstd_window(opened) if file.codec == "zstd" else 0
+        return _Head(survey, large_zstd_window(opened) if file.codec == "zstd" else 0, fields)
 
 
 def _batches(

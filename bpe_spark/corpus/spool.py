@@ -11,6 +11,7 @@ import xxhash
 from bpe_spark.corpus.documents import BATCH_BYTES, joined, offsets_of, too_long
 from bpe_spark.corpus.files import InputFile
 from bpe_spark.corpus.folders import look_up
+from bpe_spark.corpus.tables import FIRST_ROW, SOURCE_NAME
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.settings.reading import MAX_DOCUMENT_BYTES
 from bpe_spark.storage.files import Storage
@@ -21,18 +22,25 @@ _SCHEMA = pa.schema([("text", pa.string())])
 
 
 def spool(
-    texts: Iterable[str | None], folder: str, storage: Storage, *, keep_invalid: bool = False
+    texts: Iterable[str | None],
+    folder: str,
+    storage: Storage,
+    *,
+    name: str = "texts",
+    keep_invalid: bool = False,
 ) -> tuple[list[InputFile], str]:
     """Write `texts`, or lists of them, as Arrow files with the column `text`.
 
     Returns the files, and a digest that depends on the documents and their order alone. With
     `keep_invalid`, half of a surrogate pair is written too, for the reader to skip and count.
+    It says which row of `name` that was.
     """
     if isinstance(texts, str | bytes):
         raise BpeSparkError("the texts are one string, not an iterable of them. Put it in a list.")
     files: list[InputFile] = []
     content, lengths = xxhash.xxh3_128(), xxhash.xxh3_128()
-    batches, total = batches_of(texts, "surrogatepass" if keep_invalid else "strict"), 0
+    batches = batches_of(texts, "surrogatepass" if keep_invalid else "strict")
+    total = rows = 0
     for first in batches:
         location, size = f"{folder}/texts-{len(files):05d}.arrow", 0
         with storage.create(location) as file, pa.ipc.new_file(file, _SCHEMA) as writer:
@@ -40,7 +48,9 @@ def spool(
                 _, offsets, data = documents.buffers()
                 content.update(data)
                 lengths.update(np.diff(offsets_of(documents)).astype("<i4").data)
-                writer.write_batch(pa.RecordBatch.from_arrays([documents], schema=_SCHEMA))
+                batch = pa.RecordBatch.from_arrays([documents], schema=_SCHEMA)
+                writer.write_batch(batch, {SOURCE_NAME: name, FIRST_ROW: str(rows)})
+                rows += len(documents)
                 size, total = size + offsets.size + data.size, total + data.size
                 if size >= _FILE_BYTES:
                     break
@@ -91,7 +101,8 @@ def _refusal(index: int, text: Any, error: Exception) -> BpeSparkError:
     if isinstance(error, UnicodeEncodeError):
         return BpeSparkError(
             f"item {index:,} of the texts has {text[error.start]!a} at position {error.start:,}: "
-            "half of a surrogate pair, which is not text. Decode its source in the right encoding."
+            "half of a surrogate pair, which is not text. Decode its source in the right "
+            "encoding, or leave it out with --on-error skip."
         )
     way_out = "Pass strings, or lists of strings"
     if isinstance(text, Mapping):

@@ -29,7 +29,10 @@ _LIST_LEVELS = r"(?:\.list\.(?:element|item))*"
 """What lists add to the name of a Parquet column."""
 _IPC = pa.ipc.IpcReadOptions(use_threads=False)
 
-# Each batch comes with the name of its part of the file, and with its first row in that part.
+SOURCE_NAME, FIRST_ROW = b"bpe-spark.source", b"bpe-spark.first_row"
+"""The metadata of a batch that `spool` wrote. Its user knows the iterable, and not the file."""
+
+# Each batch comes with the name of the part that it is in, and with its first row in that part.
 _Batches = Iterator[tuple[pa.RecordBatch, str, int]]
 
 
@@ -53,9 +56,9 @@ def read_rows(
             file = stack.enter_context(pa.OSFile(unpacked.name))
             split = split._replace(end=file.size())
         read = _parquet if split.file.format == "parquet" else _arrow
-        for batch, part, first_row in _gathered(read(file, split, options, columns)):
+        for batch, where, first_row in _gathered(read(file, split, options, columns)):
             text = text_of(batch, location, options)
-            for documents, rows in pieces(text, location + part, first_row, options, tally):
+            for documents, rows in pieces(text, where, first_row, options, tally):
                 kept = [batch.column(name)[rows] for name in columns]
                 yield batch_of([documents, *kept], options, columns)
 
@@ -140,7 +143,7 @@ def _parquet(
                 fitting = BATCH_BYTES * batch.num_rows // (batch.get_total_buffer_size() + 1)
                 rows = max(1, min(fitting, 4 * rows, _MOST_ROWS))
                 table.reader.set_batch_size(rows)
-                yield batch, "", row
+                yield batch, split.file.location, row
                 row += batch.num_rows
         before, first_row = before + group.total_byte_size + 1, first_row + group.num_rows
 
@@ -156,7 +159,7 @@ def _arrow(
         routes = _check_schema(reader.schema, split.file.location, options, columns)
         names = _top_columns(routes, columns)
         for batch in reader if split.end else ():
-            yield batch.select(names), f", counting from batch {numbers.pop(0):,}", 0
+            yield batch.select(names), _from_batch(split, numbers.pop(0)), 0
         return
     schema = pa.ipc.open_file(file, options=_IPC).schema
     routes = _check_schema(schema, split.file.location, options, columns)
@@ -167,7 +170,15 @@ def _arrow(
     count = reader.num_record_batches
     for index in range(count):
         if split.start <= (2 * index + 1) * file.size() // (2 * count) < split.end:
-            yield reader.get_batch(index), f", counting from batch {index + 1:,}", 0
+            batch, notes = reader.get_batch_with_custom_metadata(index)
+            if notes and SOURCE_NAME in notes:
+                yield batch, notes[SOURCE_NAME].decode(), int(notes[FIRST_ROW])
+            else:
+                yield batch, _from_batch(split, index + 1), 0
+
+
+def _from_batch(split: FileRange, number: int) -> str:
+    return f"{split.file.location}, counting from batch {number:,}"
 
 
 class _Messages(io.RawIOBase):

@@ -51,6 +51,14 @@ def _check_is_plain(stream: TextStream) -> None:
     )
 
 
+def unread_fields(stream: TextStream) -> list[str]:
+    """The fields of the JSON records in a `.txt` file, which nobody said is to be read as text."""
+    is_chosen = stream.options.input_format or Name.of(stream.location).extension == "log"
+    if is_chosen or not _has_object_on_each_line(stream.head):
+        return []
+    return list(json_object(stream.head.lstrip().partition("\n")[0]) or ())
+
+
 def _has_object_on_each_line(head: str) -> bool:
     """Among the first few. One object alone may be a source tree's file of settings."""
     if not re.match(r"\s*\{", head):

@@ -112,6 +112,11 @@ def is_frame(value: Any) -> bool:
     return hasattr(type(value), "mapInArrow")
 
 
+def _is_of_spark(value: Any) -> bool:
+    """Told by name, since a Column seems to have every attribute."""
+    return type(value).__module__.startswith("pyspark.")
+
+
 def _is_path(value: Any) -> bool:
     if isinstance(value, str):
         return 0 < len(value) <= _LONGEST_PATH and "\n" not in value and "\0" not in value
@@ -149,8 +154,15 @@ def _one_input(value: Any, options: ReadOptions) -> Any:
                 "dataset['train'], or dict(dataset) to read them all."
             )
         (value,) = value.values()
+    if _is_of_spark(value) and hasattr(type(value), "to_spark"):  # Of its pandas API.
+        return value.to_spark()
     if is_frame(value):
         return value
+    if _is_of_spark(value):
+        raise BpeSparkError(
+            f"an input is a Spark {type(value).__name__}. Pass a DataFrame, and name the column "
+            "of its text with --text-column."
+        )
     if isinstance(value, str | os.PathLike):
         return [os.fspath(value)]
     if isinstance(value, list | tuple) and all(map(_is_path, value)):
@@ -304,7 +316,11 @@ def spooled(sources: Sequence[Source], workspace: Workspace) -> Iterator[list[So
                 options = ReadOptions(on_error=source.options.on_error)
                 skips = options.on_error == "skip"
                 files, digest = spool(
-                    source.texts, f"{folder}/{at}", workspace.storage, keep_invalid=skips
+                    source.texts,
+                    f"{folder}/{at}",
+                    workspace.storage,
+                    name=source.name,
+                    keep_invalid=skips,
                 )
                 ready[at] = replace(source, options=options, texts=None, files=files, digest=digest)
         yield ready
