@@ -1,27 +1,17 @@
 """The command that does a task, through each of our interfaces and with each peer."""
 
 import json
-import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from results import DECODED
+from tasks import Call, Case, prepared
+
 from bpe_spark.settings.checks import flag
-from bpe_spark.settings.text import MODELS
 from bpe_spark.text.pattern import PRESETS
 
-TASKS = (
-    *MODELS,
-    "count",
-    "from-counts",
-    "extend",
-    "like",
-    "prune",
-    "encode",
-    "evaluate",
-    "estimate",
-)
 INTERFACES = ("cli", "local", "submit", "session", "dataframe")
 """`cli` runs with no Spark, and `local` is the same command with `--master local[*]`."""
 PEERS = {
@@ -29,21 +19,19 @@ PEERS = {
     "char-bpe": ("gigabpe", "tokenizers", "sentencepiece"),
     "wordpiece": ("tokenizers",),
     "unigram": ("tokenizers", "sentencepiece"),
+    "parity": ("tokenizers",),
     "like": ("transformers",),
     "encode": ("gigatoken", "nanotoken", "tokie", "tokenizers", "datatrove"),
+    "decode": ("tokenizers",),
 }
-_ADDED_TOKENS = 8000
+_FEWER_INTERFACES = {
+    "from-counts": INTERFACES[:-1],
+    **dict.fromkeys(("decode", "estimate", "check", "gguf"), ("cli",)),
+}
+_NOT_COMPARED = ("estimate", "check", "gguf")
+_POSITIONAL = ("inputs", "shards", "folder", "text_file")
+_FLAGS = {"tokenizers": "--tokenizer", "parity_ratios": "--parity-ratio"}
 _HERE = Path(__file__).resolve().parent
-
-
-class Case(NamedTuple):
-    task: str
-    file: Path
-    scratch: Path
-    vocab_size: int
-    pattern: str
-    tokenizer: str
-    tokenizers_1: str
 
 
 class Contender(NamedTuple):
@@ -56,76 +44,72 @@ class Contender(NamedTuple):
 
 
 def contenders(case: Case, interfaces: Sequence[str], peers: Sequence[str]) -> Iterator[Contender]:
-    lacking = {"estimate": INTERFACES[1:], "from-counts": ["dataframe"]}.get(case.task, [])
-    for via in (each for each in interfaces if each not in lacking):
-        output = case.scratch / f"{case.task}-{via}"
-        command = _ours(via, *_call(case), output)
-        yield Contender(f"bpe-spark, {via}", command, output, True, case.task != "estimate")
-    for peer in (each for each in PEERS.get(case.task, ()) if each in peers):
-        output = case.scratch / f"{case.task}-{peer}"
-        if case.task == "encode":
-            name = f"{peer} 1.x" if peer == "tokenizers" and case.tokenizers_1 else peer
+    call = prepared(case)
+    for via in interfaces:
+        if via in _FEWER_INTERFACES.get(case.task, INTERFACES):
+            output = case.scratch / f"{case.task}-{via}"
+            command = _ours(via, call, output)
             yield Contender(
-                name, _encoding_peer(peer, case, output), output, False, peer == "datatrove"
+                f"bpe-spark, {via}", command, output, True, case.task not in _NOT_COMPARED
             )
-        elif case.task != "byte-bpe" or case.pattern == "gpt2" or peer == "rustbpe":
-            pattern = (
-                case.tokenizer if case.task == "like" else PRESETS.get(case.pattern, case.pattern)
-            )
-            command = _script("peers", peer, case.task, case.file, case.vocab_size, pattern, output)
-            comparable = peer == "transformers" or (
-                case.task == "byte-bpe" and peer in ("gigabpe", "tokenizers")
-            )
-            yield Contender(peer, command, output, False, comparable)
+    for peer in PEERS.get(case.task, ()):
+        takes_pattern = case.task not in ("byte-bpe", "parity") or case.pattern == "gpt2"
+        if peer in peers and (takes_pattern or peer == "rustbpe"):
+            yield _peer(peer, case, call, case.scratch / f"{case.task}-{peer}")
+
+
+def _peer(peer: str, case: Case, call: Call, output: Path) -> Contender:
+    name = peer
+    if case.task == "encode":
+        name += " 1.x" if peer == "tokenizers" and case.tokenizers_1 else ""
+        command, comparable = _encoding_peer(peer, case, output), peer == "datatrove"
+    elif case.task == "decode":
+        command = _printing_to(output, _script("decode_peer", call.keywords["shards"]))
+        comparable = True
+    elif case.task == "parity":
+        command = _script("parity_peer", case.vocab_size - 256, *call.keywords["inputs"])
+        comparable = False
+    else:
+        pattern = case.tokenizer if case.task == "like" else PRESETS.get(case.pattern, case.pattern)
+        command = _script("peers", peer, case.task, case.file, case.vocab_size, pattern, output)
+        comparable = peer == "transformers" or (
+            case.task == "byte-bpe" and peer in ("gigabpe", "tokenizers")
+        )
+    return Contender(name, command, output, False, comparable)
 
 
 def _script(name: str, *arguments: object) -> list[str]:
     return [sys.executable, *map(str, [_HERE / f"{name}.py", *arguments])]
 
 
-def _call(case: Case) -> tuple[str, dict]:
-    """Our command, and the keywords of its Python function."""
-    inputs, size = {"inputs": str(case.file)}, {"vocab_size": case.vocab_size}
-    split = {} if case.task in MODELS[1:] else {"pattern": case.pattern}
-    if case.task in MODELS:
-        return "train", inputs | size | split | {"model": case.task}
-    if case.task == "extend":
-        return "train", inputs | {"base": case.tokenizer, "add_tokens": _ADDED_TOKENS}
-    if case.task == "like":
-        return "train", inputs | size | {"like": case.tokenizer}
-    if case.task == "from-counts":
-        counts = case.scratch / "counts"
-        subprocess.run(
-            _ours("cli", "count", inputs | split, counts), check=True, capture_output=True
-        )
-        return "train", size | {"counts": str(counts)}
-    return case.task, inputs | {
-        "count": split,
-        "prune": size | {"tokenizer": case.tokenizer},
-        "estimate": size | split,
-        "encode": {"tokenizer": case.tokenizer, "split_special_tokens": True},
-        "evaluate": {"tokenizers": case.tokenizer},
-    }[case.task]
+def _printing_to(output: Path, command: list[str]) -> list[str]:
+    return ["sh", "-c", f'mkdir -p "$0" && exec "$@" > "$0/{DECODED}"', str(output), *command]
 
 
-def _ours(via: str, command: str, keywords: dict, output: Path) -> list[str]:
-    keywords = keywords | {"output": str(output)}
+def _ours(via: str, call: Call, output: Path) -> list[str]:
+    command, keywords = call
+    if command not in ("decode", "check"):
+        keywords = keywords | {"output": str(output / "a.gguf" if command == "gguf" else output)}
     if via in ("session", "dataframe"):
         return _script("in_session", via, command, json.dumps(keywords))
-    arguments = [_argument(name, value) for name, value in keywords.items()]
-    if via == "local":
-        return ["bpe-spark", command, *arguments, "--master=local[*]"]
-    if via == "cli":
-        return ["bpe-spark", command, *arguments]
-    properties, job = _HERE.parent / "conf/local.properties", _HERE.parent / f"jobs/{command}.py"
-    return ["spark-submit", "--properties-file", str(properties), str(job), *arguments]
+    arguments = [each for name, value in keywords.items() for each in _arguments(name, value)]
+    if via == "submit":
+        properties, job = (
+            _HERE.parent / "conf/local.properties",
+            _HERE.parent / f"jobs/{command}.py",
+        )
+        return ["spark-submit", "--properties-file", str(properties), str(job), *arguments]
+    line = ["bpe-spark", command, *arguments, *["--master=local[*]"] * (via == "local")]
+    return _printing_to(output, line) if command == "decode" else line
 
 
-def _argument(keyword: str, value: object) -> str:
-    if keyword == "inputs":
-        return str(value)
-    name = "--tokenizer" if keyword == "tokenizers" else flag(keyword)
-    return name if value is True else f"{name}={value}"
+def _arguments(keyword: str, value: object) -> list[str]:
+    if keyword in _POSITIONAL:
+        return value if isinstance(value, list) else [str(value)]
+    name = _FLAGS.get(keyword) or flag(keyword)
+    if isinstance(value, dict):
+        return [f"{name}={key}={each}" for key, each in value.items()]
+    return [name if value is True else f"{name}={value}"]
 
 
 def _encoding_peer(peer: str, case: Case, output: Path) -> list[str]:

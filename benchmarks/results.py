@@ -1,15 +1,21 @@
 """Read what a run wrote, so that it can be compared with another's."""
 
+import hashlib
 import json
 from pathlib import Path
 
+DECODED = "decoded.txt"
+
 
 def result_in(folder: Path) -> list | None:
-    """The merges or the vocabulary; the size of the counts; or the number of tokens."""
+    """The merges or the vocabulary; the size of the counts; the number of tokens; or the text."""
 
     def read(name: str) -> dict:
         return json.loads((folder / name).read_bytes()) if (folder / name).exists() else {}
 
+    if (folder / DECODED).exists():
+        with (folder / DECODED).open("rb") as text:
+            return [hashlib.file_digest(text, "sha256").digest()]
     if model := read("tokenizer.json").get("model"):
         return model.get("merges") or list(model["vocab"])
     if counts := read("_counts.json"):

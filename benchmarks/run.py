@@ -5,8 +5,11 @@
 A FILE of `dna:MEGABYTES` or `logs:MEGABYTES` is made up on the spot. Run nothing else meanwhile.
 
 "Same result" means the first contender's merges or vocabulary; for count, its number of words and
-their total size; for encode and evaluate, its number of tokens. A line without it was not compared.
-The exit status is 1 if a result differs or a run of ours fails.
+their total size; for encode and evaluate, its number of tokens; for decode, its text. A line
+without it was not compared. The exit status is 1 if a result differs or a run of ours fails.
+
+`parity` takes the file's halves as two languages. `check` and `gguf` take its first megabyte, and
+`gguf` converts no weights. `decode`, `estimate`, `check` and `gguf` run only through `cli`.
 """
 
 import argparse
@@ -19,10 +22,11 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from contenders import INTERFACES, PEERS, TASKS, Case, Contender, contenders
+from contenders import INTERFACES, PEERS, Contender, contenders
 from made_up import made_up
 from measure import Measurement, measure
 from results import driver_share, result_in
+from tasks import TASKS, Case
 
 
 class Run(NamedTuple):
@@ -107,6 +111,7 @@ def parsed_options() -> argparse.Namespace:
     add("--pattern", default="gpt2", help="for byte-level BPE: a preset or a regex")
     add("--tokenizer", default="openai-community/gpt2", help="to adapt, encode and evaluate with")
     add("--tokenizers-1", default="", metavar="FOLDER", help="has tokenizers 1.x, to encode with")
+    add("--llama-cpp", default="", metavar="FOLDER", help="llama.cpp's source, for gguf")
     add("--cores", type=int, nargs="+", default=[len(os.sched_getaffinity(0))])
     add("--repeat", type=int, default=1, help="give the median of this many runs")
     add("--time-limit", type=float, default=600, help="seconds for each run")
@@ -117,7 +122,11 @@ def parsed_options() -> argparse.Namespace:
 def main() -> None:
     options, all_well = parsed_options(), True
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    settings = options.vocab_size, options.pattern, options.tokenizer, options.tokenizers_1
+    settings = options.vocab_size, options.pattern, options.tokenizer
+    settings += options.tokenizers_1, options.llama_cpp
+    if "gguf" in options.task and not (options.llama_cpp and shutil.which("llama-tokenize")):
+        print("gguf is left out: it needs --llama-cpp, and llama-tokenize on the PATH")
+        options.task.remove("gguf")
     for name in options.files:
         with tempfile.TemporaryDirectory() as folder:
             file = Path(name).resolve() if Path(name).exists() else made_up(name, Path(folder))
