@@ -10,7 +10,7 @@ import msgspec
 
 from bpe_spark.errors import BpeSparkError, one_line
 from bpe_spark.garbage import collector_paused
-from bpe_spark.storage.files import Location, Storage, absolute
+from bpe_spark.storage.files import Location, Storage, absolute, is_remote
 from bpe_spark.storage.records import Json
 from bpe_spark.tokenizer.checking import checked
 from bpe_spark.tokenizer.config import config_for, resolved_config, with_config_tokens
@@ -107,7 +107,7 @@ def _find(name: Location, storage: Storage) -> str:
     for location in (given, f"{given}/{SPEC}"):
         if storage.size(location) is not None:
             return location
-    if "://" not in given and Path(given).exists():
+    if not is_remote(given) and Path(given).exists():
         raise BpeSparkError(f"the folder {name} has no tokenizer.json.")
     problem = f"{name} is not a tokenizer.json, or a folder that has one"
     if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", str(name)) or str(name).endswith(".json"):

@@ -9,7 +9,7 @@ from typing import Any
 from bpe_spark.commands.calls import python_call
 from bpe_spark.commands.encode.encoding import Encoding
 from bpe_spark.commands.encode.folder import WORK_FOLDER
-from bpe_spark.commands.encode.gpus import find_gpus, task_gpu
+from bpe_spark.commands.encode.gpus import task_gpu, usable_gpus
 from bpe_spark.commands.encode.identity import ShardIdentity
 from bpe_spark.commands.encode.output import ShardFolder
 from bpe_spark.commands.encode.parts import with_ids
@@ -56,7 +56,7 @@ def run(request: EncodeRequest) -> Any:
         storage = engine.storage(folder, request.tokenizer, *paths_in(given))
         source = _open(request, given, storage)
         tokenizer = _load(request.tokenizer, storage, request.resources.memory_bytes)
-        gpus = find_gpus(engine) if request.device == "cuda" else None
+        gpus = usable_gpus(request, engine, tokenizer) if request.device == "cuda" else None
         if folder is None:
             budget = Budget.of(request.resources.memory_bytes)
             encoder = _encoder(request, request.wanted, tokenizer, source, storage, budget)
