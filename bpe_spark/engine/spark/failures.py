@@ -23,6 +23,14 @@ FAULT_HANDLER = "spark.python.worker.faulthandler.enabled"
 PYTHON_MEMORY = "spark.executor.pyspark.memory"
 _DEAD_WORKER = "Python worker exited unexpectedly|Connection reset|Broken pipe"
 _NO_MEMORY = r"\bMemoryError|Unable to allocate|failed to map segment|Cannot allocate memory"
+_SHIP_PACKAGE = (
+    "Install bpe-spark on them, or ship it with spark-submit's --py-files or --archives, or on "
+    "Spark Connect with addArtifacts."
+)
+_SHIP_LIBRARY = (
+    "Install it in the Python that spark.pyspark.python names, or ship an environment with "
+    "spark-submit's --archives."
+)
 _MEANINGS = {
     "No space left on device|Disk quota exceeded": (
         "a disk is full. Make room in Spark's local folders (spark.local.dir)"
@@ -53,10 +61,8 @@ def explained(job: str, error: Exception, settings: dict[str, str]) -> BpeSparkE
     if ours := re.search(rf"\[{MARK} ([\w+/=]+)\]", text):
         return pickle.loads(base64.b64decode(ours[1])).original()
     if missing := re.search(r"ModuleNotFoundError: No module named '([\w.]+)'", text):
-        return BpeSparkError(
-            f"the executors cannot import {missing[1]}. Install bpe-spark on them, or ship it with "
-            "spark-submit's --py-files or --archives, or on Spark Connect with addArtifacts."
-        )
+        way_out = _SHIP_PACKAGE if missing[1].startswith("bpe_spark") else _SHIP_LIBRARY
+        return BpeSparkError(f"the executors cannot import {missing[1]}. {way_out}")
     head = text.partition("\n\tat ")[0]
     python = re.findall(r"^(?:\w+\.)*\w*(?:Error|Invalid|Exception): .*", head, re.MULTILINE)
     cause = python[-1] if python else first_line(getattr(error, "java_exception", None) or text)
