@@ -247,3 +247,17 @@ def test_a_gpu_that_spark_names_by_uuid_becomes_the_only_one_of_its_worker(monke
     assert assigned("MIG-e6af58f0") == assigned("MIG-e6af58f0") == (0, "MIG-e6af58f0")
     with pytest.raises(BpeSparkError, match="Give each executor one GPU"):
         assigned("MIG-7e5552bf")
+
+
+def test_a_model_that_no_gpu_runs_is_refused_before_one_is_looked_for(tmp_path, corpus):
+    (tmp_path / "tokenizer.json").write_text(json.dumps(ON_KERNELS["bert"]()))
+    with pytest.raises(BpeSparkError, match="model is WordPiece"):
+        bpe_spark.encode(corpus, tokenizer=tmp_path, output=tmp_path / "out", device="cuda")
+
+
+def test_partitions_are_said_to_be_unused(lane, monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(gpu_encoder, "_gpus", {})
+    (tmp_path / "tokenizer.json").write_text(json.dumps(small()))
+    options = {"tokenizer": tmp_path, "output": tmp_path / "out", "partitions": 3, "quiet": True}
+    bpe_spark.encode(iter(["the text"]), device="cuda", **options)
+    assert "`partitions` is not used" in capsys.readouterr().err

@@ -24,7 +24,7 @@ def usable_gpus(request: EncodeRequest, engine: Engine, tokenizer: Tokenizer) ->
     """How many this machine has, or None on Spark. Raises unless they can run `tokenizer`."""
     # A refusal of the tokenizer comes first, since no GPU would mend that.
     GpuEncoder(tokenizer.spec, split_special_tokens=bool(request.wanted.split_special_tokens))
-    count = find_gpus(engine)
+    count = _find_gpus(engine)
     if count and request.resources.partitions:
         Progress().warn(
             "--partitions is not used, as --device cuda has one task for each of this machine's "
@@ -33,7 +33,7 @@ def usable_gpus(request: EncodeRequest, engine: Engine, tokenizer: Tokenizer) ->
     return count
 
 
-def find_gpus(engine: Engine) -> int | None:
+def _find_gpus(engine: Engine) -> int | None:
     """Asks in a task, where CUDA will run. Raises if that has no GPU to use."""
     with engine.running(Job("finding GPUs", 0, 0)):
         ((count, problem),) = engine.map(_look, [None])
