@@ -16,6 +16,9 @@ BYTE_CHARACTERS = "".join(
     chr(256 + _UNPRINTABLE.index(byte) if byte in _UNPRINTABLE else byte) for byte in range(256)
 )
 """The character that stands for each byte in a byte-level tokenizer: a space is "Ġ"."""
+BYTE_TOKENS = tuple(f"<0x{byte:02X}>" for byte in range(256))
+"""The tokens that byte fallback spells a missing character with."""
+FALLBACK_BYTES = {name: bytes([byte]) for byte, name in enumerate(BYTE_TOKENS)}
 
 
 @helper

@@ -4,10 +4,9 @@ from itertools import groupby
 from typing import NamedTuple
 
 from bpe_spark.storage.records import Json
-from bpe_spark.text.characters import SPACE_MARKER
+from bpe_spark.text.characters import BYTE_TOKENS, SPACE_MARKER
 from bpe_spark.tokenizer.config import token_of
 from bpe_spark.tokenizer.sentencepiece_style import (
-    BYTE_TOKENS,
     cuts_no_token,
     name_of,
     never_splits,

@@ -3,6 +3,7 @@
 import regex
 
 from bpe_spark.storage.records import Json
+from bpe_spark.text.characters import BYTE_TOKENS as BYTE_TOKENS
 from bpe_spark.text.characters import SPACE_MARKER
 from bpe_spark.text.splitter import SplitSettings
 from bpe_spark.tokenizer.tokenizer_json import (
@@ -16,7 +17,6 @@ from bpe_spark.tokenizer.tokenizer_json import (
 from bpe_spark.tokenizer.user_tokens import overlapping, user_tokens_of
 from bpe_spark.tokenizer.vocabulary import with_model
 
-BYTE_TOKENS = tuple(f"<0x{byte:02X}>" for byte in range(256))
 PATTERN = r" ?[\p{L}\p{M}\u200c\u200d]+| ?[^ \r\n\p{L}]+|[\r\n]+| +(?![^ \r\n])"
 """The words that tokens are learned from.
 

@@ -20,6 +20,7 @@ from bpe_spark.storage.files import Location, Storage, absolute
 from bpe_spark.storage.records import Json
 from bpe_spark.tokenizer.checking import checked
 from bpe_spark.tokenizer.config import config_for
+from bpe_spark.tokenizer.decoder import Decoder
 from bpe_spark.tokenizer.encoder import Encoder
 from bpe_spark.tokenizer.encoding.line_cache import LONGEST_LINE
 from bpe_spark.tokenizer.encoding.needs import check_file_fits
@@ -31,7 +32,7 @@ from bpe_spark.tokenizer.exports import (
     indented_json,
 )
 from bpe_spark.tokenizer.folder import CONFIG, FILES, MODEL_CONFIG, SPEC, Folder
-from bpe_spark.tokenizer.libraries import LibraryEncoder, load_in_tiktoken, load_in_tokenizers
+from bpe_spark.tokenizer.libraries import load_in_tiktoken, load_in_tokenizers
 from bpe_spark.tokenizer.result import save_files
 from bpe_spark.tokenizer.tokenizer_json import merge_pairs, model_type, token_ids
 
@@ -100,8 +101,8 @@ class Tokenizer:
         return own[name]
 
     @cached_property
-    def _decoder(self) -> LibraryEncoder:
-        return LibraryEncoder(self.spec, split_special_tokens=False)
+    def decoder(self) -> Decoder:
+        return Decoder(self.spec, self.vocab)
 
     def encode(self, text: str, *, split_special_tokens: bool = False) -> list[int]:
         """The ids of `text`, with no special token added, and never cut or padded.
@@ -142,14 +143,7 @@ class Tokenizer:
 
     def decode(self, ids: Iterable[int], *, skip_special_tokens: bool = False) -> str:
         """The text of `ids`. Bytes that make no whole character become U+FFFD."""
-        numbers = [int(id_) for id_ in ids]
-        if unknown := set(numbers) - self._ids:
-            raise BpeSparkError(f"no token has the id {min(unknown)}. Is this the right tokenizer?")
-        return self._decoder.decode(numbers, skip_special_tokens)
-
-    @cached_property
-    def _ids(self) -> frozenset[int]:
-        return frozenset(self._decoder.vocab().values())
+        return self.decoder.decode(list(map(int, ids)), skip_special_tokens)
 
     def to_tokenizers(self) -> Any:
         """A `tokenizers.Tokenizer`, of whichever generation is installed."""

@@ -162,6 +162,14 @@ def token_ids(spec: Json) -> dict[str, int]:
     return vocab | {content: id_ for id_, content in enumerate(new, size)}
 
 
+def names_of(ids: Mapping[str, int], size: int) -> list[str]:
+    """The token of each id under `size`, or "" if it has none."""
+    names = [""] * size
+    for name, id_ in ids.items():
+        names[id_] = name
+    return names
+
+
 def unknown_id(spec: Json, ids: Mapping[str, int]) -> int | None:
     """Unigram numbers its unknown token, and the other models name theirs."""
     return ids.get(spec["model"].get("unk_token"), spec["model"].get("unk_id"))

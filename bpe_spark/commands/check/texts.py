@@ -64,10 +64,9 @@ def of_tokenizer(tokenizer: Tokenizer) -> list[str]:
 
 
 def of_each_token(tokenizer: Tokenizer) -> list[str]:
-    """Those that are not added, and not part of a character, which decodes as U+FFFD."""
+    """Those that are not added, and not part of a character."""
     added = {tokenizer.vocab.get(token["content"]) for token in tokenizer.spec["added_tokens"]}
-    ids = sorted(set(tokenizer.vocab.values()) - added)
-    return [text for id_ in ids if "\ufffd" not in (text := tokenizer.decode([id_]))]
+    return tokenizer.decoder.decode_each(sorted(set(tokenizer.vocab.values()) - added))
 
 
 def _some_of(texts: list[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Find one document's ids in a shard of each format, without reading the others."""
+"""Find some documents' ids in a shard of each format, without reading the others."""
 
 from bisect import bisect_right
 from collections.abc import Callable
@@ -13,18 +13,39 @@ from bpe_spark.commands.encode.parquet import IDS
 from bpe_spark.commands.encode.writers import LLMC_HEADER_BYTES, MEGATRON_HEADER_BYTES
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.jit import Array
+from bpe_spark.kernels.words import from_column
 from bpe_spark.storage.records import Json
 
 _Open = Callable[[str], pa.NativeFile]
 """Opens the shard's file that has this extension."""
+_Between = Callable[[int, int], Array]
 _SCAN_TOKENS = 1 << 22
+_BATCH_TOKENS = 1 << 18  # Enough to hide the cost of a read, and their text stays in the cache.
+_BATCH_DOCUMENTS = 1 << 14
 
 
-class Reader(Protocol):
-    def ids(self, document: int) -> Array: ...
+class ShardReader(Protocol):
+    def locate(self, first: int, end: int) -> tuple[Array, _Between]:
+        """Where some documents start, from `first` on and before `end`, and where the last ends.
+
+        The function gives the ids between two of those places.
+        """
 
 
-def reader_for(open_file: _Open, shard: Json, manifest: Json) -> Reader:
+def read_one(reader: ShardReader, document: int) -> Array:
+    bounds, between = reader.locate(document, document + 1)
+    return between(*bounds.tolist())
+
+
+def read_batch(reader: ShardReader, first: int, end: int) -> tuple[Array, Array]:
+    """The ids and the offsets of one or more documents, from `first` on and before `end`."""
+    bounds, between = reader.locate(first, min(end, first + _BATCH_DOCUMENTS))
+    offsets = bounds.astype(np.int64) - bounds[0]
+    count = max(int(offsets.searchsorted(_BATCH_TOKENS, "right")) - 1, 1)
+    return between(int(bounds[0]), int(bounds[count])), offsets[: count + 1]
+
+
+def reader_for(open_file: _Open, shard: Json, manifest: Json) -> ShardReader:
     kind, dtype = manifest["shard_format"], np.dtype(manifest["dtype"])
     if kind == "parquet":
         return _Parquet(open_file("parquet"))
@@ -56,18 +77,20 @@ class _Megatron:
         self._ids, self._lengths = ids, _Numbers(index, "<i4", MEGATRON_HEADER_BYTES)
         self._byte_offsets = _Numbers(index, "<i8", MEGATRON_HEADER_BYTES + 4 * documents)
 
-    def ids(self, document: int) -> Array:
-        start = self._byte_offsets.at(document) // self._ids.dtype.itemsize
-        return self._ids.between(start, start + self._lengths.at(document))
+    def locate(self, first: int, end: int) -> tuple[Array, _Between]:
+        bounds = np.empty(end - first + 1, np.int64)
+        bounds[:-1] = self._byte_offsets.between(first, end) // self._ids.dtype.itemsize
+        bounds[-1] = bounds[-2] + self._lengths.at(end - 1)
+        return bounds, self._ids.between
 
 
 class _Datatrove:
     def __init__(self, ids: _Numbers, ends: _Numbers) -> None:
         self._ids, self._ends = ids, ends
 
-    def ids(self, document: int) -> Array:
-        start = self._ends.at(document - 1) if document else 0
-        return self._ids.between(start, self._ends.at(document))
+    def locate(self, first: int, end: int) -> tuple[Array, _Between]:
+        ends = self._ends.between(max(first - 1, 0), end)
+        return ends if first else np.append(0, ends), self._ids.between
 
 
 class _Stream:
@@ -90,8 +113,8 @@ class _Stream:
         self._ids = ids
         self._starts = np.append(marks, tokens) if eos is None else np.append(0, marks + 1)
 
-    def ids(self, document: int) -> Array:
-        return self._ids.between(*self._starts[document : document + 2].tolist())
+    def locate(self, first: int, end: int) -> tuple[Array, _Between]:
+        return self._starts[first : end + 1], self._ids.between
 
 
 class _Parquet:
@@ -104,11 +127,11 @@ class _Parquet:
         self._first_rows = list(accumulate(rows, initial=0))
         self._group: tuple[int, Array, Array] | None = None
 
-    def ids(self, document: int) -> Array:
-        number = bisect_right(self._first_rows, document) - 1
+    def locate(self, first: int, end: int) -> tuple[Array, _Between]:
+        number = bisect_right(self._first_rows, first) - 1
         if self._group is None or self._group[0] != number:
             column = self._file.read_row_group(number, [IDS]).column(0).combine_chunks()
-            self._group = number, column.values.to_numpy(), column.offsets.to_numpy()
+            self._group = number, from_column(column.values), from_column(column.offsets)
         _, ids, offsets = self._group
-        row = document - self._first_rows[number]
-        return ids[offsets[row] : offsets[row + 1]].copy()
+        before = self._first_rows[number]
+        return offsets[first - before : end - before + 1], lambda low, high: ids[low:high].copy()

@@ -5,12 +5,13 @@ import operator
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, overload
 
+import numpy as np
 import pyarrow as pa
 
-from bpe_spark.commands.decode.readers import Reader, reader_for
+from bpe_spark.commands.decode.readers import ShardReader, read_batch, read_one, reader_for
 from bpe_spark.commands.encode.folder import MANIFEST, SIDES, TOKENIZER_FILE
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.jit import Array
@@ -69,7 +70,7 @@ class Shards:
         return f"<Shards: {len(self):,} documents in {self._folder}>"
 
     def __iter__(self) -> Iterator[Array]:
-        return map(self._ids, range(len(self)))
+        return self._each(range(len(self)))
 
     @overload
     def __getitem__(self, index: int) -> Array: ...
@@ -77,7 +78,8 @@ class Shards:
     def __getitem__(self, index: slice) -> list[Array]: ...
     def __getitem__(self, index: int | slice) -> Array | list[Array]:
         if isinstance(index, slice):
-            return [self._ids(document) for document in range(len(self))[index]]
+            numbers = range(len(self))[index]
+            return list(self._each(numbers) if numbers.step == 1 else map(self._ids, numbers))
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"there is no document {index:,}: the shards hold {len(self):,}")
         return self._ids(int(index) % len(self))
@@ -87,6 +89,16 @@ class Shards:
         ids, facts = self[index].tolist(), self.manifest["tokenizer"]
         own = ids[facts["bos_id"] is not None : len(ids) - (facts["eos_id"] is not None)]
         return self.tokenizer.decode(own, skip_special_tokens=skip_special_tokens)
+
+    def decoded(self, numbers: range) -> Iterator[tuple[Array, Array, pa.StringArray]]:
+        """Consecutive documents in batches: the ids, their offsets, and the `text` of each."""
+        facts = self.manifest["tokenizer"]
+        for ids, offsets in self._batches(numbers):
+            added = [offsets[:-1]] * (facts["bos_id"] is not None)
+            added += [offsets[1:] - 1] * (facts["eos_id"] is not None)
+            own = np.delete(ids, np.concatenate(added)) if added else ids
+            own_offsets = offsets - len(added) * np.arange(len(offsets))
+            yield ids, offsets, self.tokenizer.decoder.decode_batch(own, own_offsets)
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -119,14 +131,27 @@ class Shards:
 
     def _ids(self, document: int) -> Array:
         number = bisect_right(self._firsts, document) - 1
-        return self._reader(number).ids(document - self._firsts[number])
+        return read_one(self._reader(number), document - self._firsts[number])
+
+    def _each(self, numbers: range) -> Iterator[Array]:
+        for ids, offsets in self._batches(numbers):
+            yield from (ids[start:end].copy() for start, end in pairwise(offsets.tolist()))
+
+    def _batches(self, numbers: range) -> Iterator[tuple[Array, Array]]:
+        document = numbers.start
+        while document < numbers.stop:
+            number = bisect_right(self._firsts, document) - 1
+            before, end = self._firsts[number], min(numbers.stop, self._firsts[number + 1])
+            ids, offsets = read_batch(self._reader(number), document - before, end - before)
+            yield ids, offsets
+            document += len(offsets) - 1
 
     @cached_property
-    def _reader(self) -> Callable[[int], Reader]:
+    def _reader(self) -> Callable[[int], ShardReader]:
         is_parquet = self.manifest["shard_format"] == "parquet"
         return lru_cache(_OPEN_PARQUET_SHARDS if is_parquet else _OPEN_SHARDS)(self._open)
 
-    def _open(self, number: int) -> Reader:
+    def _open(self, number: int) -> ShardReader:
         shard = self._shards[number]
 
         def open_file(extension: str) -> pa.NativeFile:

@@ -2,30 +2,21 @@
 
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from bpe_spark.commands.evaluate.decoding import decoded_tokens
-from bpe_spark.commands.evaluate.tokens import names_by_id
 from bpe_spark.corpus.documents import joined
 from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, pointer
-from bpe_spark.kernels.words import Words, from_strings
+from bpe_spark.kernels.words import from_strings
 from bpe_spark.tokenizer.libraries import load_in_tokenizers, ready_to_encode
+from bpe_spark.tokenizer.spellings import spellings_of
 from bpe_spark.tokenizer.tokenizer import Tokenizer
+from bpe_spark.tokenizer.tokenizer_json import names_of
 
 SAME, WHITE_SPACE, CHANGED = range(3)
 """A document comes back the same, the same but for ASCII white space, or changed."""
-
-
-class _Table(NamedTuple):
-    """Id i decodes to `data[ends[i]:ends[i + 1]]`."""
-
-    data: Array
-    ends: Array
-    first_shift: int
-    """What to add to the id of a document's first token."""
 
 
 class RoundTrip:
@@ -36,10 +27,8 @@ class RoundTrip:
 
     def __init__(self, tokenizer: Tokenizer, vocab_size: int) -> None:
         decoder, self._table = tokenizer.spec.get("decoder"), None
-        if decoded := decoded_tokens(decoder, names_by_id(tokenizer, vocab_size)):
-            firsts = [] if decoded.first is decoded.later else decoded.first
-            data, ends = from_strings(joined(decoded.later + firsts))
-            self._table = _Table(data.copy(), ends.copy(), len(firsts))
+        if spellings := spellings_of(decoder, names_of(tokenizer.vocab, vocab_size)):
+            self._table = spellings.flat()
         else:  # The decoder needs only the names of the ids, and a real model can be large.
             model = {"type": "WordLevel", "vocab": tokenizer.vocab, "unk_token": ""}
             self._spec = {"version": "1.0", "added_tokens": (), "model": model, "decoder": decoder}
@@ -51,10 +40,7 @@ class RoundTrip:
     def decode(self, ids: Array) -> bytes:
         if self._table is None:
             return self._library.decode(ids.tolist(), skip_special_tokens=False).encode()
-        rows = ids.astype(np.int64)
-        rows[:1] += self._table.first_shift
-        data, ends, _ = self._table
-        return Words(data, ends, np.zeros(len(ends) - 1, np.int64)).take(rows).symbols.tobytes()
+        return self._table.spell(ids, np.array([0, len(ids)]))[0].tobytes()
 
     def verdicts(self, documents: pa.StringArray, ids: Array, offsets: Array) -> Array:
         """`SAME`, `WHITE_SPACE` or `CHANGED` for each document, given what it was encoded as."""

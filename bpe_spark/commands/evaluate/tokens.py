@@ -9,12 +9,12 @@ import regex
 
 from bpe_spark.kernels.jit import Array, kernel
 from bpe_spark.storage.records import Json
+from bpe_spark.text.characters import FALLBACK_BYTES
 from bpe_spark.tokenizer.byte_level import spelling_of
 from bpe_spark.tokenizer.encoder import Encoder
 from bpe_spark.tokenizer.tokenizer import Tokenizer
-from bpe_spark.tokenizer.tokenizer_json import is_byte_level, steps
+from bpe_spark.tokenizer.tokenizer_json import is_byte_level, names_of, steps
 
-_FALLBACK_BYTES = {f"<0x{byte:02X}>": bytes([byte]) for byte in range(256)}
 _BYTES_IN_UTF8 = 243  # All but C0, C1 and F5 to FF.
 # BERT makes each Chinese character and each mark a word, with or without a space before it.
 _FOLLOWS_A_SPACE = regex.compile(r"(?!\p{Han})[\p{L}\p{N}]")
@@ -42,7 +42,7 @@ class Tokens(NamedTuple):
     @classmethod
     def of(cls, tokenizer: Tokenizer, encoder: Encoder) -> "Tokens":
         spec, vocab, unknown = tokenizer.spec, tokenizer.vocab, encoder.unknown_id
-        names = names_by_id(tokenizer, encoder.vocab_size)
+        names = names_of(vocab, encoder.vocab_size)
         spellings, ordinary = _spellings(spec, names), np.zeros(len(names), bool)
         ordinary[list(vocab.values())] = True
         added = {each["content"]: each for each in spec["added_tokens"] if each["content"]}
@@ -59,7 +59,7 @@ class Tokens(NamedTuple):
         else:
             texts, is_partial, is_byte = names, *np.zeros((2, len(names)), bool)
             if spec["model"].get("byte_fallback"):
-                is_byte[[vocab[name] for name in _FALLBACK_BYTES if name in vocab]] = True
+                is_byte[[vocab[name] for name in FALLBACK_BYTES if name in vocab]] = True
         merges = _merge_table(tokenizer, set(added))
         return cls(spellings, texts, ordinary, is_partial, is_byte, unknown, merges)
 
@@ -106,19 +106,6 @@ def _merge_table(tokenizer: Tokenizer, added: set[str]) -> Array | None:
     return np.array([[vocab[name] for name in row] for row in names], np.int64)
 
 
-def names_by_id(tokenizer: Tokenizer, size: int) -> list[str]:
-    """As `tokenizer.json` writes them. An id that no token has gets ""."""
-    names = [""] * size
-    for name, id_ in tokenizer.vocab.items():
-        names[id_] = name
-    return names
-
-
-def fallback_byte(name: str) -> bytes | None:
-    """`fallback_byte("<0x0A>")` is a line feed."""
-    return _FALLBACK_BYTES.get(name)
-
-
 def _spellings(spec: Json, names: list[str]) -> list[bytes]:
     """The bytes that each of a model's tokens stands for, without the model's own marks."""
     model, parts = spec["model"], [*steps(spec.get("pre_tokenizer")), *steps(spec.get("decoder"))]
@@ -137,7 +124,7 @@ def _spellings(spec: Json, names: list[str]) -> list[bytes]:
     if byte_level:
         return [spelling_of(name) or name.encode() for name in names]
     if model.get("byte_fallback"):
-        return [fallback_byte(name) or name.encode() for name in names]
+        return [FALLBACK_BYTES.get(name) or name.encode() for name in names]
     return [name.encode() for name in names]
 
 

@@ -15,6 +15,7 @@ from bpe_spark.kernels.table import Table
 from bpe_spark.kernels.trie import Trie
 from bpe_spark.kernels.words import from_strings, to_column
 from bpe_spark.storage.records import Json
+from bpe_spark.text.characters import BYTE_TOKENS
 from bpe_spark.tokenizer.tokenizer_json import model_type
 from bpe_spark.unigram.encoding import UNKNOWN_PENALTY, UnigramTables
 from bpe_spark.wordpiece.encoding import WordLevelTables, WordPieceTables
@@ -183,7 +184,7 @@ def _ids(vocab: Mapping[str, int]) -> Array:
 
 
 def _byte_ids(vocab: Mapping[str, int]) -> Array:
-    return np.array([vocab.get(f"<0x{byte:02X}>", NO_ID) for byte in range(256)], np.uint32)
+    return np.array([vocab.get(name, NO_ID) for name in BYTE_TOKENS], np.uint32)
 
 
 def _unknown_id(model: Json) -> int:
