@@ -154,8 +154,8 @@ def test_a_base_whose_tokens_have_marks_is_extended_as_a_naive_trainer_would(tmp
     base_ids = json.loads((out / "base_ids.json").read_text())
     for old, new in zip(library.encode_batch(texts), encoded(ours, texts), strict=True):
         assert [id_ for each in new.ids for id_ in base_ids[each]] == old.ids
-    with pytest.raises(BpeSparkError, match="cannot be pruned, because it is a BPE with a"):
-        bpe_spark.prune(iter(texts), tokenizer=base, vocab_size=300)
+    with pytest.raises(BpeSparkError, match="for `like`, because it is a BPE with a"):
+        bpe_spark.train(iter(texts), like=base, vocab_size=300)
 
 
 def test_two_halves_of_char_bpe_equal_the_whole(train, tmp_path, rounds):
@@ -296,11 +296,12 @@ def naive_parts(name, ranks):
     return []
 
 
-def naive_pruned(old, texts, size, stays):
+def naive_pruned(old, texts, size, stays, parts=None):
     counts = Counter(id_ for each in encoded(old, texts) for id_ in each.ids)
     added = {each["content"] for each in old.spec["added_tokens"]}
     ranks = {pair: rank for rank, pair in enumerate(old.merges)}
     kept = {name: [] if name in added else naive_parts(name, ranks) for name in old.vocab}
+    kept |= parts or {}
     while len(kept) > size:
         leaves = kept.keys() - added - {part for parts in kept.values() for part in parts}
         going = min(
@@ -349,6 +350,24 @@ def test_pruning_equals_a_naive_one(tmp_path, rounds, old, stays):
     assert ours.encode_batch(SECOND) == [each.ids for each in encoded(ours, SECOND)]
     assert_base_ids(old, ours, out)
     assert_bytes_per_token(old, ours, out, SECOND)
+
+
+@pytest.mark.parametrize(("prefix", "suffix"), [("", "</w>"), ("##", ""), ("##", "</w>")])
+def test_a_bpe_whose_tokens_have_marks_is_pruned_as_a_naive_one_would(tmp_path, prefix, suffix):
+    marks = {"continuing_subword_prefix": prefix, "end_of_word_suffix": suffix}
+    library = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token="<unk>", **marks))
+    library.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    trainer = tokenizers.trainers.BpeTrainer(vocab_size=500, special_tokens=["<unk>"], **marks)
+    texts = [text.replace("#", "") for text in LATIN]
+    library.train_from_iterator(texts, trainer)
+    old = Tokenizer(json.loads(library.to_str()))
+    folder = saved(old.spec, tmp_path / "old")
+    ours = bpe_spark.prune(iter(texts[:50]), tokenizer=folder, vocab_size=350, quiet=True)
+    parts = {left + right.removeprefix(prefix): [left, right] for left, right in old.merges}
+    names = naive_pruned(old, texts[:50], 350, lambda name: name not in parts, parts)
+    assert ours.vocab == {name: id_ for id_, name in enumerate(names)}
+    assert ours.merges == [tuple(parts[name]) for name in names if name in parts]
+    assert ours.encode_batch(texts) == [each.ids for each in encoded(ours, texts)]
 
 
 def test_a_token_that_spans_a_space_is_counted(tmp_path):

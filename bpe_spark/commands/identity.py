@@ -10,7 +10,7 @@ from bpe_spark.settings.mixture import Mixture
 from bpe_spark.settings.text import ROLES, TextOptions
 from bpe_spark.settings.training import USUAL_COVERAGE, TrainOptions
 from bpe_spark.stages.languages import Languages
-from bpe_spark.stages.sources import Source
+from bpe_spark.stages.sources import Source, in_effect
 from bpe_spark.storage.records import Json, fingerprint
 from bpe_spark.text.pattern import SUPERWORDS, resolve
 
@@ -35,14 +35,15 @@ class RunIdentity:
     @cached_property
     def key(self) -> str:
         """What checkpoints and results are stored under."""
-        return self._key(
-            self._settings | self._meanings, [each.identity() for each in self.sources]
-        )
+        settings = self._settings | self._meanings
+        if parity := settings.get("parity"):
+            settings["parity"] = parity | {"parallel": list(map(in_effect, parity["parallel"]))}
+        return self._key(settings, [in_effect(each.identity()) for each in self.sources])
 
     def matches(self, stored_key: str | None) -> bool:
-        return stored_key is not None and (
-            stored_key == self.key or stored_key in self._keys_of_0_1
-        )
+        if stored_key is None:
+            return False
+        return stored_key == self.key or stored_key in (self._key_of_0_2, *self._keys_of_0_1)
 
     @property
     def description(self) -> Json:
@@ -93,6 +94,12 @@ class RunIdentity:
             "sample": float(mixture.sample),
             "seed": mixture.seed if mixture.sample < 1 else None,
         }
+
+    @cached_property
+    def _key_of_0_2(self) -> str:
+        """Release 0.2.0 also went by the reading options that had no effect."""
+        inputs = [source.identity() for source in self.sources]
+        return self._key(self._settings | self._meanings, inputs)
 
     @cached_property
     def _keys_of_0_1(self) -> set[str]:

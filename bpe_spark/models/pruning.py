@@ -28,6 +28,7 @@ from bpe_spark.tokenizer.vocabulary import (
     needed_ids,
     parts_of,
     restricted,
+    unmarked_names,
     unreachable_ids,
 )
 
@@ -41,9 +42,8 @@ class Pruning(Model):
         parent = Parent(options.like, "pruned", storage)
         super().__init__(text, options, parent)
         self.blank, self.split = parent.spec, parent.split
-        parent.refuse_marks()
         self._names = names_by_id(self.blank)
-        if not self.split.splits_text and parent.model != "wordpiece":
+        if not self.split.splits_text and parent.model != "wordpiece" and not parent.has_marks:
             self.split = replace(self.split, patterns=(_harmless_split(parent, self._names),))
         # Unigram may list a piece twice, and BPE and WordPiece may leave an id out.
         self._ids = {*parent.ids.values(), *(id_ for id_, name in enumerate(self._names) if name)}
@@ -67,6 +67,8 @@ class Pruning(Model):
         ids, model = self.parent.ids, self.blank["model"]
         bytes_ = [ids.get(name) for name in BYTE_TOKENS] if model.get("byte_fallback") else []
         staying = {id_ for id_ in bytes_ if id_ is not None}
+        if self.parent.has_marks:  # A character would fall back on the bytes of its marks too.
+            bytes_ = []
         prefix = continuing_prefix(self.blank)
 
         def has_bytes(character: str) -> bool:
@@ -74,7 +76,7 @@ class Pruning(Model):
             known = bytes_ and None not in map(bytes_.__getitem__, character.encode())
             return bool(known) and character != SPACE_MARKER
 
-        texts = [name.removeprefix(prefix) or name for name in self._names]
+        texts = unmarked_names(self.blank)
         staying |= {id_ for id_, text in enumerate(texts) if len(text) == 1 and not has_bytes(text)}
         if self.parent.is_bpe:
             return staying

@@ -12,6 +12,12 @@ from bpe_spark.settings.option import Option
 FORMATS = ("text", "jsonl", "parquet", "arrow", "csv", "tsv")
 QUOTINGS = ("double", "backslash", "none")
 MAX_DOCUMENT_BYTES = 64 << 20
+_FORMATS_OF_OPTION = {
+    "text_column": set(FORMATS) - {"text"},
+    "documents": {"text"},
+    "separator": {"text"},
+    "quoting": {"csv", "tsv"},
+}
 
 
 def _unescaped(text: str) -> str:
@@ -21,7 +27,7 @@ def _unescaped(text: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """`documents` and `separator` apply to plain text, and `text_column` to the other formats."""
+    """How files are read. Some of these apply only to some formats."""
 
     input_format: Annotated[
         str | None, Option("Of the files.", choices=FORMATS, unset="by each file's extension")
@@ -86,6 +92,12 @@ class ReadOptions:
         """The places that may hold a record's text, in the order in which they are tried."""
         given = self.text_column
         return (given,) if isinstance(given, str) else tuple(dict.fromkeys(given))
+
+
+def defaults_unless_heeded(formats: set[str]) -> dict[str, object]:
+    """The default of each option that makes no difference to files of these `formats`."""
+    unheeded = (name for name, own in _FORMATS_OF_OPTION.items() if own.isdisjoint(formats))
+    return {name: getattr(ReadOptions, name) for name in unheeded}
 
 
 def _choose(option: str, value: str, choices: tuple[str, ...]) -> None:

@@ -23,7 +23,7 @@ from bpe_spark.corpus.spool import spool
 from bpe_spark.errors import BpeSparkError, in_python_call
 from bpe_spark.progress import series
 from bpe_spark.settings.mixture import Mixture, parse_weight
-from bpe_spark.settings.reading import ReadOptions
+from bpe_spark.settings.reading import ReadOptions, defaults_unless_heeded
 from bpe_spark.settings.resources import MIN_MEMORY
 from bpe_spark.stages.counts import RECORD, StoredCounts, read_counts
 from bpe_spark.storage.files import Storage, absolute, is_remote
@@ -79,6 +79,15 @@ class Source:
                 if (named.format, named.codec) != (file.format, file.codec):
                     stamp += [file.format, file.codec]
         return known | {"options": options, "files": files}
+
+
+def in_effect(identity: Json) -> Json:
+    """A source's `identity`, with the default for each option that none of its files heeds."""
+    if "options" not in identity:
+        return identity
+    stamps = identity["files"]
+    formats = {stamp[3] if stamp[3:] else Name.of(stamp[0]).format for stamp in stamps}
+    return identity | {"options": identity["options"] | defaults_unless_heeded(formats)}
 
 
 def real_locations(locations: Sequence[str]) -> list[str]:

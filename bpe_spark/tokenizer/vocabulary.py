@@ -109,8 +109,9 @@ def restricted(spec: Json, kept: Collection[int]) -> Json:
         vocab = {name: new_ids[id_] for name, id_ in vocab.items() if id_ in new_ids}
     spec = _with_other_ids(with_model(spec, vocab=vocab), new_ids.__getitem__)
     if model_type(spec) == "BPE":
-        pairs = merge_pairs(spec)
-        merges = [[a, b] for a, b in pairs if a in vocab and b in vocab and a + b in vocab]
+        marked = len(continuing_prefix(spec))
+        pairs = ([a, b] for a, b in merge_pairs(spec) if a in vocab and b in vocab)
+        merges = [[a, b] for a, b in pairs if a + b[marked:] in vocab]
         spec = with_model(spec, merges=merges)
     added = [each for each in spec["added_tokens"] if each["content"]]
     return spec | {"added_tokens": [t | {"id": new_ids[old_ids[t["content"]]]} for t in added]}
@@ -139,26 +140,55 @@ def _with_other_ids(spec: Json, new_id: Callable[[int], object]) -> Json:
     return spec if unknown is None else with_model(spec, unk_id=new_id(unknown))
 
 
+def unmarked_names(spec: Json) -> list[str]:
+    """As `names_by_id`, without the marks of where a word goes on or ends, such as "##"."""
+    names, (prefix, suffix) = names_by_id(spec), _marks(spec)
+    names = [name.removesuffix(suffix) or name for name in names] if suffix else names
+    return [name.removeprefix(prefix) or name for name in names] if prefix else names
+
+
+def _marks(spec: Json) -> tuple[str, str]:
+    return continuing_prefix(spec), spec["model"].get("end_of_word_suffix") or ""
+
+
 def parts_of(spec: Json) -> Array:
     """For each id of a BPE model, the two tokens that merging makes it from.
 
     One character has `NO_PART` twice, and so has a token that merging its own text does not give.
     """
-    names = names_by_id(spec)
-    lengths = np.fromiter(map(len, names), np.uint32, len(names))
-    points = np.frombuffer("".join(names).encode("utf-32-le"), np.uint32)
-    offsets, no_token = offsets_of(lengths), len(names)
-    id_of = np.full(int(points.max(initial=0)) + 1, no_token, np.uint32)
-    id_of[points[offsets[:-1][lengths == 1]]] = np.flatnonzero(lengths == 1)
+    texts = unmarked_names(spec)
+    lengths = np.fromiter(map(len, texts), np.uint32, len(texts))
+    symbols = _marked_characters(spec, texts) if any(_marks(spec)) else _characters(texts, lengths)
     longer = lengths > 1
-    symbols, offsets = id_of[points[np.repeat(longer, lengths)]], offsets_of(lengths[longer])
-    parts = np.full((len(names), 2), NO_PART)
-    parts[longer] = final_pairs(symbols, offsets, merge_ids(spec["model"]), no_token + 1)
+    symbols, offsets = symbols[np.repeat(longer, lengths)], offsets_of(lengths[longer])
+    parts = np.full((len(texts), 2), NO_PART)
+    parts[longer] = final_pairs(symbols, offsets, merge_ids(spec["model"]), len(texts) + 1)
     return parts
+
+
+def _characters(texts: list[str], lengths: Array) -> Array:
+    """The id of each character of `texts`, end to end. One that has none gets `len(texts)`."""
+    points = np.frombuffer("".join(texts).encode("utf-32-le"), np.uint32)
+    id_of = np.full(int(points.max(initial=0)) + 1, len(texts), np.uint32)
+    id_of[points[offsets_of(lengths)[:-1][lengths == 1]]] = np.flatnonzero(lengths == 1)
+    return id_of[points]
+
+
+def _marked_characters(spec: Json, texts: list[str]) -> Array:
+    """The same for a model with marks, in which "ab</w>" starts as "a" and "##b</w>"."""
+    (prefix, suffix), vocab, ids = _marks(spec), spec["model"]["vocab"], []
+    for name, text in zip(names_by_id(spec), texts, strict=True):
+        if characters := [prefix + character for character in text]:
+            if not name.startswith(prefix + text):
+                characters[0] = text[0]
+            if name.endswith(text + suffix):
+                characters[-1] += suffix
+        ids += [vocab.get(character, len(texts)) for character in characters]
+    return np.array(ids, np.uint32)
 
 
 def unreachable_ids(spec: Json, parts: Array) -> list[int]:
     """Those of the tokens of a BPE model that are neither added, nor one character, nor made."""
     names, added = names_by_id(spec), {each["content"] for each in spec["added_tokens"]}
-    unmade = np.flatnonzero(parts[:, 0] == NO_PART).tolist()
-    return [id_ for id_ in unmade if len(names[id_]) > 1 and names[id_] not in added]
+    texts, unmade = unmarked_names(spec), np.flatnonzero(parts[:, 0] == NO_PART).tolist()
+    return [id_ for id_ in unmade if len(texts[id_]) > 1 and names[id_] not in added]

@@ -38,7 +38,7 @@ def new_files(
             f"{folder} was encoded from a DataFrame or an iterable, so nothing tells which files "
             f"it lacks. {_WAY_OUT}"
         )
-    if manifest["options"] != identity.options_key:
+    if not identity.has_options_of(manifest):
         raise BpeSparkError(
             f"{folder} was encoded with other options, so nothing can be appended with these. "
             f"Give the same ones as before. {_WAY_OUT}"

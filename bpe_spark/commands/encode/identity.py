@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from bpe_spark.settings.encoding import EncodeOptions
-from bpe_spark.stages.sources import Source
+from bpe_spark.stages.sources import Source, in_effect
 from bpe_spark.storage.records import Json, checksum, fingerprint
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
@@ -41,18 +41,28 @@ class ShardIdentity:
         return {} if self.source.frame is not None else self.source.identity()
 
     @property
-    def options_key(self) -> str:
-        """Of all but the text and the tokenizer."""
-        return fingerprint([self._settings, self._source.get("options")])
-
-    @property
     def inputs(self) -> Stamps:
         return self._source.get("files", [])
 
+    def options_key(self, inputs: Stamps) -> str:
+        """Of all but the text and the tokenizer, as far as it bears on `inputs`."""
+        source = in_effect(self._source | {"files": inputs})
+        return fingerprint([self._settings, source.get("options")])
+
+    @property
+    def _options_key_of_0_2(self) -> str:
+        """Release 0.2.0 also went by the reading options that had no effect."""
+        return fingerprint([self._settings, self._source.get("options")])
+
+    def has_options_of(self, manifest: Json) -> bool:
+        keys = self.options_key(manifest["inputs"]), self._options_key_of_0_2
+        return manifest["options"] in keys
+
     def key_with(self, inputs: Stamps) -> str:
-        return fingerprint(
-            [self.options_key, self.tokenizer_checksum, inputs, self._source.get("digest")]
-        )
+        return self._key(self.options_key(inputs), inputs)
+
+    def _key(self, options: str, inputs: Stamps) -> str:
+        return fingerprint([options, self.tokenizer_checksum, inputs, self._source.get("digest")])
 
     @cached_property
     def key(self) -> str | None:
@@ -63,7 +73,9 @@ class ShardIdentity:
         """Whether a manifest or a plan is of this work."""
         if not record or not self.key:
             return False
-        return bool(record["key"] == (self._key_of_0_1 if is_of_0_1(record) else self.key))
+        if is_of_0_1(record):
+            return bool(record["key"] == self._key_of_0_1)
+        return record["key"] in (self.key, self._key(self._options_key_of_0_2, self.inputs))
 
     @cached_property
     def _key_of_0_1(self) -> str:

@@ -111,7 +111,7 @@ class ShardFolder:
         totals = {total: manifest[total] for total in ("documents", "tokens")}
         self._files_of_0_1 = sorted(encoded)
         return manifest | {
-            "options": old.options_key,
+            "options": old.options_key(old.inputs),
             "inputs": old.inputs,
             "tokenizer": manifest["tokenizer"] | {"checksum": old.tokenizer_checksum},
             "sources": [{"name": "corpus", **totals, "shards": names}],
@@ -151,7 +151,8 @@ class ShardFolder:
             workspace.sweep()
             self._key = identity.key or workspace.owner
             self._plan = plan_parts(source, identity.wanted.shard_bytes)
-            content = {"key": self._key, "options": identity.options_key, **self._plan._asdict()}
+            options = identity.options_key(identity.inputs)
+            content = {"key": self._key, "options": options, **self._plan._asdict()}
             content["files"] = [file.location for file in source.files]
             content["appends_to"] = self._files_of_0_1
             PLAN.write(workspace.storage, workspace.home, content)
@@ -209,7 +210,7 @@ class ShardFolder:
             account |= data_paths(self.location, account["shards"])
         known_by = {
             "key": identity.key and identity.key_with(inputs),
-            "options": identity.options_key,
+            "options": identity.options_key(inputs),
             "plan": None if earlier else fingerprint(self._plan.parts),
             "inputs": inputs,
         }

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from bpe_spark.settings.evaluating import EvaluateRequest
-from bpe_spark.stages.sources import Source
+from bpe_spark.stages.sources import Source, in_effect
 from bpe_spark.storage.records import Json, checksum, fingerprint
 from bpe_spark.tokenizer.folder import SPEC
 from bpe_spark.tokenizer.tokenizer import Tokenizer
@@ -23,10 +23,13 @@ class EvaluationIdentity:
         """None unless every source is files, since only those can be told without reading."""
         if not all(source.files for source in self.sources):
             return None
+        return self._key([in_effect(source.identity()) for source in self.sources])
+
+    def _key(self, inputs: list[Json]) -> str:
         request = self.request
         return fingerprint(
             {
-                "inputs": [source.identity() for source in self.sources],
+                "inputs": inputs,
                 "tokenizers": [checksum(each.file()) for each in self.tokenizers.values()],
                 "sample": [request.sample, request.seed] if request.sample < 1 else None,
                 "parallel": request.parallel,
@@ -36,8 +39,10 @@ class EvaluationIdentity:
     def matches(self, record: Json) -> bool:
         if self.key is None or not record.get("key"):
             return False
-        is_of_0_1 = "parallel" not in record
-        return record["key"] in (self._keys_of_0_1() if is_of_0_1 else [self.key])
+        if "parallel" not in record:
+            return record["key"] in self._keys_of_0_1()
+        # Release 0.2.0 also went by the reading options that had no effect.
+        return record["key"] in (self.key, self._key([each.identity() for each in self.sources]))
 
     def _keys_of_0_1(self) -> list[str]:
         """Release 0.1.0 went by names as they were spelled, and by each tokenizer as it printed.
