@@ -16,7 +16,8 @@ from transformers import AutoTokenizer
 import bpe_spark
 from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.cli import main
-from bpe_spark.tokenizer.sentencepiece_style import BYTE_TOKENS, PATTERN
+from bpe_spark.text.characters import BYTE_TOKENS
+from bpe_spark.tokenizer.sentencepiece_style import PATTERN
 from bpe_spark.tokenizer.tokenizer_json import added_token
 
 GPT2, BERT, T5 = "openai-community/gpt2", "google-bert/bert-base-uncased", "google-t5/t5-small"
@@ -407,6 +408,28 @@ def test_weights_and_stored_counts_serve_pruning(tmp_path):
     counts = bpe_spark.count(iter(FIRST), like=old, output=tmp_path / "counts", quiet=True)
     weighted = bpe_spark.prune({"b": iter(SECOND)}, counts=counts, weights={"b": 3}, **options)
     assert [each.spec for each in weighted.values()] == [each.spec for each in repeated.values()]
+
+
+@pytest.mark.parametrize("model", OWN)
+def test_counts_like_one_of_ours_prune_it_as_their_text_does(tmp_path, model):
+    """In runs of spaces, the words of `count` are those of training."""
+    old, texts = tmp_path / "old", [" ".join(text.split()) for text in SECOND]
+    own(model).save(old)
+    counts = bpe_spark.count(iter(texts), like=old, output=tmp_path / "counts", quiet=True)
+    prune = partial(bpe_spark.prune, tokenizer=old, vocab_size=500, quiet=True)
+    assert prune(counts=counts).spec == prune(iter(texts)).spec
+
+
+def test_counts_of_the_same_pattern_serve_and_others_are_told_the_way_out(tmp_path):
+    counts = bpe_spark.count(iter(FIRST), output=tmp_path / "counts", quiet=True)
+    prune = partial(bpe_spark.prune, vocab_size=2500, quiet=True)
+    assert prune(counts=counts, tokenizer=GPT2).spec == prune(iter(FIRST), tokenizer=GPT2).spec
+    with pytest.raises(BpeSparkError, match="Give `count` that tokenizer as"):
+        prune(counts=counts, tokenizer=BERT)
+    old = saved(llama_like(), tmp_path / "old")
+    counts = bpe_spark.count(iter(FIRST), like=old, output=tmp_path / "finer", quiet=True)
+    with pytest.raises(BpeSparkError, match="Give the text itself"):
+        prune(counts=counts, tokenizer=old, vocab_size=400)
 
 
 def test_spark_gives_the_same_files_in_many_rounds(spark, tmp_path, small_budget):

@@ -17,10 +17,11 @@ from bpe_spark.models.char_bpe import CharBpe
 from bpe_spark.settings.text import TextOptions
 from bpe_spark.settings.training import TrainOptions
 from bpe_spark.text import bert
+from bpe_spark.text.characters import BYTE_TOKENS
 from bpe_spark.text.repertoire import PUNCTUATION_SINCE_8, characters
 from bpe_spark.text.splitter import SplitSettings, Splitter
 from bpe_spark.tokenizer.libraries import load_in_tokenizers
-from bpe_spark.tokenizer.sentencepiece_style import BYTE_TOKENS, name_of, wrapped
+from bpe_spark.tokenizer.sentencepiece_style import name_of, wrapped
 from bpe_spark.tokenizer.tokenizer_json import bpe_model, skeleton
 
 EVERY = [chr(point) for point in range(sys.maxunicode + 1) if not 0xD800 <= point < 0xE000]

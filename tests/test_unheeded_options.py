@@ -36,7 +36,12 @@ def run(request, folder):
         "encode": (bpe_spark.encode, {"tokenizer": folder / "tokenizer"}),
         "evaluate": (bpe_spark.evaluate, {"tokenizers": folder / "tokenizer"}),
     }[request.param]
-    return lambda name, **options: call(folder / name, output=folder / "out", **own, **options)
+
+    def call_on(name, **options):
+        inputs = {"a": folder / name, "b": folder / name} if "parity" in own else folder / name
+        return call(inputs, output=folder / "out", **own, **options)
+
+    return call_on
 
 
 @contextmanager

@@ -12,6 +12,8 @@ from bpe_spark.settings.text import TextOptions
 from bpe_spark.settings.training import TrainOptions
 from bpe_spark.stages.sources import Source
 
+_LISTS_OF_TOKENS = ("special_tokens", "take_space", "take_space_after", "single_word", "normalized")
+
 
 def with_settings_of_counts(request: WordsRequest, sources: Sequence[Source]) -> TextOptions:
     """Options that were not given are those that the first stored counts were made with."""
@@ -42,13 +44,13 @@ def check_counts(
                 raise BpeSparkError(
                     f"{stored.folder} was counted with {flag(origin)}. Give the same one here."
                 )
-        made, wanted = asdict(stored.split), asdict(model.split)
+        made, wanted = asdict(stored.split), asdict(model.split_of_counts)
         if len(sources) == 1 and set(made["special_tokens"]) < set(wanted["special_tokens"]):
             progress.say("special tokens that are new since the count were not cut out of its text")
-            made |= {name: wanted[name] for name in ("special_tokens", "take_space")}
+            made |= {name: wanted[name] for name in _LISTS_OF_TOKENS}
         for name in stored.record["split"]:  # Those of 0.1.0 have fewer.
             value = made[name]
-            listed = name in ("special_tokens", "take_space")
+            listed = name in _LISTS_OF_TOKENS
             if set(value) != set(wanted[name]) if listed else value != wanted[name]:
                 option = flag({"take_space": "mask_token"}.get(name, name).removesuffix("s"))
                 if name == "patterns" and stored.text.digits != text.digits:
@@ -59,6 +61,9 @@ def check_counts(
                 if options.parent:
                     option = f"split than that of {options.parent}"
                     way_out = "Give the text itself in their place"
+                    if model.parent and model.parent.split.splits_text:
+                        origin = "--base" if options.base else "--like"
+                        way_out = f"Give `count` that tokenizer as {origin}, or give the text here"
                 raise BpeSparkError(
                     f"{stored.folder} was counted with another {option}, and counts of different "
                     f"splits cannot be mixed. {way_out}."

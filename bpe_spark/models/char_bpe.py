@@ -11,9 +11,8 @@ from bpe_spark.models.sentencepiece_style import SentencePieceStyle
 from bpe_spark.stages.bands import Start, learn_merges
 from bpe_spark.stages.word_table import WordTable
 from bpe_spark.storage.records import Json
-from bpe_spark.text.characters import SPACE_MARKER, id_table
+from bpe_spark.text.characters import BYTE_TOKENS, SPACE_MARKER, id_table
 from bpe_spark.text.fallback import tokens_with_fallback
-from bpe_spark.tokenizer.sentencepiece_style import BYTE_TOKENS
 from bpe_spark.tokenizer.tokenizer_json import bpe_model
 from bpe_spark.tokenizer.vocabulary import size_of, with_merges, with_tokens
 

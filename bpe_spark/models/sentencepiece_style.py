@@ -18,11 +18,10 @@ from bpe_spark.settings.training import USUAL_COVERAGE, TrainOptions
 from bpe_spark.stages.bands import Start
 from bpe_spark.stages.word_table import WordTable
 from bpe_spark.storage.records import Json
-from bpe_spark.text.characters import SPACE_MARKER, id_table, spelled
+from bpe_spark.text.characters import BYTE_TOKENS, SPACE_MARKER, id_table, spelled
 from bpe_spark.text.fallback import tokens_with_fallback
 from bpe_spark.text.pattern import split_patterns
 from bpe_spark.tokenizer.sentencepiece_style import (
-    BYTE_TOKENS,
     PATTERN,
     SAVED_PATTERN,
     SINGLE_DIGITS,

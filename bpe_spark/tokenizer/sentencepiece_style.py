@@ -3,7 +3,6 @@
 import regex
 
 from bpe_spark.storage.records import Json
-from bpe_spark.text.characters import BYTE_TOKENS as BYTE_TOKENS
 from bpe_spark.text.characters import SPACE_MARKER
 from bpe_spark.text.splitter import SplitSettings
 from bpe_spark.tokenizer.tokenizer_json import (

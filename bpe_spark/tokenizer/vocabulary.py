@@ -16,6 +16,7 @@ from bpe_spark.tokenizer.tokenizer_json import (
     continuing_prefix,
     merge_pairs,
     model_type,
+    names_of,
     token_ids,
 )
 
@@ -31,10 +32,7 @@ def names_by_id(spec: Json) -> list[str]:
     vocab = spec["model"]["vocab"]
     if isinstance(vocab, list):
         return [name for name, _ in vocab]
-    names = [""] * size_of(spec)
-    for name, id_ in vocab.items():
-        names[id_] = name
-    return names
+    return names_of(vocab, size_of(spec))
 
 
 def with_model(spec: Json, **fields: object) -> Json:
