@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from bpe_spark.corpus.folders import WILDCARD, Entry, Walker, look_up
+from bpe_spark.corpus.folders import WILDCARD, FileStatus, Walker, look_up
 from bpe_spark.corpus.names import Choice, Heads, Name, choose, choose_named
 from bpe_spark.corpus.opening import HEAD_BYTES, decompressed, open_file
 from bpe_spark.errors import BpeSparkError, one_line
@@ -103,8 +103,8 @@ def find_files(inputs: Sequence[str], options: ReadOptions, storage: Storage) ->
 
 
 def _expand(
-    given: Entry, walker: Walker, options: ReadOptions, heads: Heads
-) -> tuple[list[Entry], Choice]:
+    given: FileStatus, walker: Walker, options: ReadOptions, heads: Heads
+) -> tuple[list[FileStatus], Choice]:
     """The files that one input stands for, and which of them are read."""
     location = given.location
     if given.kind == "device":

@@ -21,7 +21,7 @@ _WORTH_LISTING_WHOLE = 0.25
 """If a pattern matches this share of a store's folders, one listing of them all is the quicker."""
 
 
-class Entry(NamedTuple):
+class FileStatus(NamedTuple):
     """`modified` is in nanoseconds."""
 
     location: str
@@ -34,7 +34,7 @@ class Entry(NamedTuple):
         return self.location.rpartition("/")[2]
 
 
-def look_up(location: str, storage: Storage) -> Entry:
+def look_up(location: str, storage: Storage) -> FileStatus:
     """What is at `location`, or at the end of the link that is there."""
     if is_remote(location):
         system, path = storage.resolve(location)
@@ -43,16 +43,16 @@ def look_up(location: str, storage: Storage) -> Entry:
     try:
         status = os.stat(location)  # noqa: PTH116
     except (FileNotFoundError, NotADirectoryError):
-        return Entry(location, "missing")
+        return FileStatus(location, "missing")
     if stat.S_ISREG(status.st_mode):
-        return Entry(location, "file", status.st_size, status.st_mtime_ns)
-    return Entry(location, "folder" if stat.S_ISDIR(status.st_mode) else "device")
+        return FileStatus(location, "file", status.st_size, status.st_mtime_ns)
+    return FileStatus(location, "folder" if stat.S_ISDIR(status.st_mode) else "device")
 
 
-def _entry_of(location: str, info: fs.FileInfo) -> Entry:
+def _entry_of(location: str, info: fs.FileInfo) -> FileStatus:
     if info.is_file:
-        return Entry(location, "file", info.size, info.mtime_ns or 0)
-    return Entry(location, "folder" if info.type == fs.FileType.Directory else "missing")
+        return FileStatus(location, "file", info.size, info.mtime_ns or 0)
+    return FileStatus(location, "folder" if info.type == fs.FileType.Directory else "missing")
 
 
 class Walker:
@@ -60,14 +60,14 @@ class Walker:
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
-        self._fetched: dict[str, dict[str, Entry]] = {}
+        self._fetched: dict[str, dict[str, FileStatus]] = {}
         self._entered: set[str] = set()
         self._whole_trees: set[str] = set()
         self._real_folders: dict[str, str] = {}
         self.results: set[str] = set()
         """The files that our own records, in the folders seen so far, say that we wrote."""
 
-    def walk(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[Entry]:
+    def walk(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[FileStatus]:
         """All files under `folder`. A link back to a folder in `above` is not followed."""
         if (real := self._real_folder(folder)) in above:
             return
@@ -78,7 +78,7 @@ class Walker:
             elif entry.kind == "folder":
                 yield from self.walk(entry.location, (*above, real))
 
-    def glob(self, folder: str, parts: list[str]) -> Iterator[Entry]:
+    def glob(self, folder: str, parts: list[str]) -> Iterator[FileStatus]:
         """The files that `parts` match in `folder`, and those in folders that they match."""
         part, *rest = parts
         if part == "**" and not rest:
@@ -112,7 +112,7 @@ class Walker:
             self._real_folders[folder] = os.path.realpath(folder or "/")
         return self._real_folders[folder]
 
-    def _matches(self, folder: str, pattern: str) -> list[Entry]:
+    def _matches(self, folder: str, pattern: str) -> list[FileStatus]:
         """A name that is spelled just as `pattern` is, such as `a[1].txt`, is its only match."""
         if not WILDCARD.search(pattern) and not self._is_in_whole_tree(folder):
             return [look_up(f"{folder}/{pattern}", self._storage)]
@@ -126,7 +126,7 @@ class Walker:
             self._fetch_tree(folder)
         return matches
 
-    def _children(self, folder: str, pattern: str = "*") -> list[Entry]:
+    def _children(self, folder: str, pattern: str = "*") -> list[FileStatus]:
         listing = self._listing(folder)
         for log in _TABLE_LOGS.keys() & listing.keys():
             raise BpeSparkError(
@@ -153,7 +153,7 @@ class Walker:
                 )
         return children
 
-    def _listing(self, folder: str) -> dict[str, Entry]:
+    def _listing(self, folder: str) -> dict[str, FileStatus]:
         """All that is directly in `folder`, by name."""
         if folder not in self._fetched and not self._is_in_whole_tree(folder):
             if is_remote(folder):
@@ -181,16 +181,16 @@ class Walker:
     def _fetch(self, folder: str, recursive: bool) -> None:
         system, path = self._storage.resolve(folder)
         selector = fs.FileSelector(path, allow_not_found=True, recursive=recursive)
-        added: set[Entry] = set()
+        added: set[FileStatus] = set()
         for info in system.get_file_info(selector):
             entry = _entry_of(folder + info.path[len(path.rstrip("/")) :].rstrip("/"), info)
             # A store need not list the folders that its keys imply.
             while len(entry.location) > len(folder) and entry not in added:
                 self._add(entry)
                 added.add(entry)
-                entry = Entry(entry.location.rpartition("/")[0], "folder")
+                entry = FileStatus(entry.location.rpartition("/")[0], "folder")
 
-    def _add(self, entry: Entry) -> None:
+    def _add(self, entry: FileStatus) -> None:
         listing = self._fetched.setdefault(entry.location.rpartition("/")[0], {})
         other = listing.setdefault(entry.name, entry)
         if other.kind != entry.kind:
