@@ -1,6 +1,6 @@
 """Count the requests that work on an object store takes, on a loopback S3 that adds 30 ms to each.
 
-    python benchmarks/object_store.py corpus.txt [--only list,read,write,count,train]
+    python benchmarks/object_store.py corpus.txt [--only list,read,write,count,train] [--link MB/s]
 
 It needs the `test` extra, for moto, which holds every object in this process's memory.
 """
@@ -18,7 +18,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,7 @@ ROOT = f"s3://{BUCKET}"
 MIB = 1 << 20
 FOLDERS, READ_BYTES, WRITTEN_MIB = 300, 32 * MIB, 400
 SLOW_LINK = 50e6  # Bytes a second, for the upload: far slower than its writer.
+PACKET_BYTES = 64 << 10  # A smaller request does not wait for a larger one to end.
 SMALL_MEMORY = "512m"  # So that a corpus of some 100 MB takes several rounds.
 
 
@@ -58,7 +59,9 @@ class Server:
         self._lock, self._driver = threading.Lock(), psutil.Process()
         self.requests: Counter[tuple[str, str, str]] = Counter()
         self.nbytes: Counter[tuple[str, str, str]] = Counter()
-        self.upload_rate = float("inf")
+        self._link = threading.Lock()
+        self.link_rate = float("inf")
+        """Bytes a second, which all requests share, in both directions."""
         http = make_server("127.0.0.1", 0, self._answer, threaded=True)
         threading.Thread(target=http.serve_forever, daemon=True).start()
         os.environ.update(
@@ -88,11 +91,14 @@ class Server:
         request = Request(environ, populate_request=False)
         key = self._sender(environ["REMOTE_PORT"]), _kind_of_file(request), _method(request)
         sent = int(request.headers.get("x-amz-decoded-content-length", request.content_length or 0))
-        time.sleep(LATENCY + sent / self.upload_rate)
+        time.sleep(LATENCY)
         answer = list(self._moto(environ, respond))
+        moved = sent + sum(map(len, answer))
+        with self._link if moved > PACKET_BYTES else nullcontext():
+            time.sleep(moved / self.link_rate)
         with self._lock:
             self.requests[key] += 1
-            self.nbytes[key] += sent + sum(map(len, answer))
+            self.nbytes[key] += moved
         return answer
 
     def _sender(self, port: int) -> str:
@@ -145,14 +151,17 @@ def count(corpus: str) -> str:
 def train(corpus: str) -> str:
     output = f"{ROOT}/tokenizer"
     bpe_spark.train(corpus, output=output, vocab_size=52_000, memory=SMALL_MEMORY)
-    rounds = json.loads(Storage().read(f"{output}/run.json").to_pybytes())["rounds"]
-    return f"{len(rounds)} rounds"
+    run = json.loads(Storage().read(f"{output}/run.json").to_pybytes())
+    return (
+        f"{len(run['rounds'])} rounds; {run['job_seconds']:.0f} s in jobs, of {run['seconds']:.0f}"
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--only", default="list,read,write,count,train")
+    parser.add_argument("--link", type=float, default="inf", help="for count and train, in MB/s")
     arguments, server = parser.parse_args(), Server()
     wanted, text = arguments.only.split(","), arguments.corpus.read_bytes()
     if "list" in wanted:
@@ -170,9 +179,9 @@ def main() -> None:
         for extension, content in packed.items():
             server.run(f"reading .{extension}", read_file, server.put(f"in/a.{extension}", content))
     if "write" in wanted:
-        server.upload_rate = SLOW_LINK
+        server.link_rate = SLOW_LINK
         server.run(f"writing {WRITTEN_MIB} MiB", write_file, f"{ROOT}/large")
-        server.upload_rate = float("inf")
+    server.link_rate = arguments.link * 1e6
     for command in (count, train):
         if command.__name__ in wanted:
             server.run(command.__name__, command, server.put("in/corpus.txt", text))

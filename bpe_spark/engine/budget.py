@@ -25,7 +25,7 @@ class Budget(NamedTuple):
     symbols: int
     """The largest table of fragments that the driver takes."""
     shard: int = 8 << 20
-    """About the bytes in one stored file of words."""
+    """About the bytes in one stored block of words, before any compression."""
 
     @classmethod
     def of(cls, memory: int) -> "Budget":

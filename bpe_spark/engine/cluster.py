@@ -14,6 +14,7 @@ from bpe_spark.engine.budget import Budget
 from bpe_spark.engine.interface import Blocks, Engine, Job
 from bpe_spark.engine.task import Task, WrappedTask, read_beacons
 from bpe_spark.progress import Progress
+from bpe_spark.storage.files import is_remote
 from bpe_spark.storage.shards import Shard
 from bpe_spark.storage.workspace import Workspace, delete_each
 
@@ -68,7 +69,7 @@ class Cluster(NamedTuple):
     def delete(self, locations: Sequence[str]) -> None:
         """Remove files. Each remote one takes a few requests, so tasks share a large number."""
         count = len(locations)
-        if count <= _MOST_DRIVER_DELETES or "://" not in locations[0]:
+        if count <= _MOST_DRIVER_DELETES or not is_remote(locations[0]):
             return delete_each(self.workspace.storage, locations)
         tasks = min(self.cores(count * self.budget.shard), count // _DELETES_IN_TASK)
         shares = [locations[first::tasks] for first in range(tasks)]
@@ -128,7 +129,8 @@ class Cluster(NamedTuple):
 
         def step(function: Callable[[Task, Any], Iterable[Any]]) -> WrappedTask:
             beacon = None if self.progress.quiet else f"{beacons}/{uuid.uuid4().hex}"
-            return WrappedTask(name, function, self.workspace, self.budget, beacon)
+            on_cluster = not self.engine.is_one_machine
+            return WrappedTask(name, function, self.workspace, self.budget, beacon, on_cluster)
 
         finished = threading.Event()
         with (

@@ -11,7 +11,9 @@ from bpe_spark.engine.failures import CarriedError, unexpected
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.cache import when_compiling
 from bpe_spark.kernels.words import Words
-from bpe_spark.storage.shards import Shard, ShardWriter, read_each
+from bpe_spark.storage.files import is_remote
+from bpe_spark.storage.shard_writers import ScratchWriter, ShardWriter, WordTableWriter
+from bpe_spark.storage.shards import Shard, read_each
 from bpe_spark.storage.workspace import Workspace
 
 _COMPILING = "compiling"
@@ -20,8 +22,16 @@ _COMPILING = "compiling"
 class Task:
     """What a function has to work with, on an executor or on the driver."""
 
-    def __init__(self, workspace: Workspace, budget: Budget, beacon: str | None = None) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        budget: Budget,
+        beacon: str | None = None,
+        *,
+        on_cluster: bool = False,
+    ) -> None:
         self.workspace, self.storage, self.budget = workspace, workspace.storage, budget
+        self._files_cross_a_network = on_cluster or is_remote(workspace.folder)
         self._beacon, self._done, self._compiled = beacon, 0, 0
         self._started = self._reported = time.monotonic()
 
@@ -63,7 +73,8 @@ class Task:
 
     def writer(self, *, lasting: bool = False) -> ShardWriter:
         """Does the same, for words that come now and then."""
-        return ShardWriter(self.workspace, self.budget.shard, lasting)
+        writer = WordTableWriter if lasting else ScratchWriter
+        return writer(self.workspace, self.budget.shard, compress=self._files_cross_a_network)
 
 
 def read_beacons(names: Iterable[str]) -> tuple[int, int]:
@@ -87,9 +98,11 @@ class WrappedTask:
     budget: Budget
     beacon: str | None
     """How the names start of the files that show its tasks' progress."""
+    on_cluster: bool
 
     def __call__(self, number: int, given: Any) -> Iterator[Any]:
-        task = Task(self.workspace, self.budget, self.beacon and f"{self.beacon}-{number}")
+        beacon = self.beacon and f"{self.beacon}-{number}"
+        task = Task(self.workspace, self.budget, beacon, on_cluster=self.on_cluster)
         try:
             self.workspace.check_shared()
             with when_compiling(task.report_compiling):

@@ -8,7 +8,8 @@ from bpe_spark.kernels.jit import Array
 from bpe_spark.kernels.words import from_column, to_column
 from bpe_spark.storage.checkpoints import Checkpoints
 from bpe_spark.storage.records import Json
-from bpe_spark.storage.shards import read_table, write_table
+from bpe_spark.storage.shard_writers import write_table
+from bpe_spark.storage.shards import read_table
 
 _COLUMNS = ["left", "right", "count", "language"]
 NO_LANGUAGE = -1
@@ -52,8 +53,7 @@ class MergeLog:
         self.rounds.append({"merges": len(rows), "last_count": last_count, **figures})
         names = _COLUMNS if (self.languages != NO_LANGUAGE).any() else _COLUMNS[:-1]
         columns = [to_column(self._rows[:, at].copy()) for at in range(len(names))]
-        workspace = self._checkpoints.workspace
-        location = workspace.new_location("merges", "parquet")
-        stored = write_table(workspace.storage, location, pa.Table.from_arrays(columns, names))
+        table = pa.Table.from_arrays(columns, names)
+        stored = write_table(self._checkpoints.workspace, "merges", table)
         facts = {"rounds": self.rounds, "exhausted": self.exhausted}
         self._checkpoints.commit(self._name, [stored], facts)

@@ -16,7 +16,8 @@ from bpe_spark.engine.cluster import Cluster, Task
 from bpe_spark.kernels.table import Table
 from bpe_spark.kernels.words import Words, concatenate
 from bpe_spark.stages import sums
-from bpe_spark.storage.shards import Shard, ShardWriter, by_language, total_mass, total_size
+from bpe_spark.storage.shard_writers import ShardWriter
+from bpe_spark.storage.shards import Shard, by_language, total_mass, total_size
 
 # The driver's sample is this share of the table, within limits that keep it useful and quick.
 _SAMPLE_SHARE, _LEAST_SAMPLE, _MOST_SAMPLE = 1 / 256, 1 << 20, 1 << 22

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from bpe_spark.storage.files import is_remote
+
 _idle = threading.Lock()
 
 
@@ -18,7 +20,7 @@ def evict(locations: Sequence[str]) -> None:
 
     They are left alone if earlier ones are still being written, as on a slow disk.
     """
-    paths = [location for location in locations if "://" not in location]
+    paths = [location for location in locations if not is_remote(location)]
     if paths and hasattr(os, "posix_fadvise") and _idle.acquire(blocking=False):
         threading.Thread(target=_evict, args=(paths,), daemon=True).start()
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.storage.files import Storage, write_error
+from bpe_spark.storage.files import Storage, is_remote, write_error
 from bpe_spark.storage.records import fingerprint
 
 _Item = TypeVar("_Item")
@@ -118,7 +118,7 @@ def map_requests(
     place: str, request: Callable[[_Item], _Result], items: Iterable[_Item]
 ) -> list[_Result]:
     """`request` of each item: many at a time, if each would wait for a remote `place`."""
-    if "://" not in place:
+    if not is_remote(place):
         return list(map(request, items))
     with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
         return list(pool.map(request, items))
@@ -134,11 +134,11 @@ def claim(storage: Storage, home: str, work_dir: str | None = None) -> Iterator[
     share = work_dir and _share_of(work_dir, output)
     workspace = Workspace(storage, f"{share}/{name}" if share else home, uuid.uuid4().hex, home)
     with ExitStack() as stack:
-        if share and "://" not in share:
+        if share and not is_remote(share):
             stack.callback(_remove_if_empty, Path(share))
         for folder in dict.fromkeys([home, workspace.folder]):
             try:
-                if "://" not in folder:
+                if not is_remote(folder):
                     stack.enter_context(_locked(Path(folder)))
                 storage.write(f"{folder}/{_OWNER}", workspace.owner.encode())
             except OSError as error:
