@@ -1,19 +1,24 @@
 """The libraries that load our files agree with training, and with each other."""
 
 import json
+from base64 import b64encode
 
 import pytest
 import regex
 import tiktoken
 from corpora import mixed_text
-from generations import ids_in_tokenizers_1
+from generations import ids_in_tokenizers_1, under_tokenizers_1
+from hypothesis import given
+from hypothesis import strategies as st
 from tiktoken.load import load_tiktoken_bpe
 from tokenizers import ByteLevelBPETokenizer, Tokenizer
 from transformers import AutoTokenizer, DataCollatorForLanguageModeling
 
 from bpe_spark import BpeSparkError
 from bpe_spark.text.pattern import PRESETS
-from bpe_spark.tokenizer.byte_level import spelling_of
+from bpe_spark.tokenizer.byte_level import name_of, spelling_of
+from bpe_spark.tokenizer.libraries import template_ids
+from bpe_spark.tokenizer.ranks_file import ranks_file
 
 ROBERTA = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 AWKWARD = [
@@ -148,3 +153,20 @@ def test_a_hundred_thousand_reserved_tokens(train, corpus):
 def test_the_run_says_if_its_pattern_cuts_words_at_marks(train, capsys, pattern):
     train(iter(["किताबें मेज़ पर हैं\n"] * 5), pattern=pattern, vocab_size=260, quiet=False)
     assert ("o200k keeps them whole" in capsys.readouterr().err) == (pattern == "gpt2")
+
+
+@given(st.lists(st.binary(min_size=1, max_size=7), unique=True), st.randoms())
+def test_the_ranks_file_has_a_line_for_each_token_of_bytes(tokens, rng):
+    ids = rng.sample(range(10**6), len(tokens))
+    vocab = dict(zip(map(name_of, tokens), ids, strict=True)) | {"not bytes": 7}
+    ranked = sorted(zip(ids, tokens, strict=True))
+    assert ranks_file(vocab) == b"".join(b"%b %d\n" % (b64encode(t), id_) for id_, t in ranked)
+
+
+@pytest.mark.parametrize("template", ["none", "bos", "roberta"])
+def test_the_ids_of_a_template_under_both_generations(train, corpus, template):
+    ours = train(corpus, vocab_size=300, template=template, special_tokens=["<s>", "</s>"])
+    before, after = template_ids(ours.spec)
+    assert before + ours.encode("ab") + after == ours.to_tokenizers().encode("ab").ids
+    code = "from bpe_spark.tokenizer.libraries import template_ids as f; result = f(argument)"
+    assert under_tokenizers_1(code, ours.spec) == [before, after]

@@ -17,7 +17,7 @@ from bpe_spark.kernels.words import Words
 from bpe_spark.models import unigram
 from bpe_spark.storage.checkpoints import Checkpoints
 from bpe_spark.unigram.lattice import segmented
-from bpe_spark.unigram.trie import Trie
+from bpe_spark.unigram.trie import SuffixTrie
 
 HELD_OUT = mixed_text(300, seed=1)
 AWKWARD = ["<0x41>", "a<0x0A>b", "<unk>", "x <unk>y", "  lead", "\n\n \t", "☃☃ é𐀀", "\0", ""]
@@ -73,7 +73,9 @@ def test_the_file_segments_as_the_trainer_does(trained):
     def spelled(texts):
         return Words.of({tuple(map(letters.get, text)): 1 for text in texts})
 
-    ours = segmented(spelled(words), Trie.of(spelled(names)), np.array([scores[n] for n in names]))
+    ours = segmented(
+        spelled(words), SuffixTrie.of(spelled(names)), np.array([scores[n] for n in names])
+    )
     theirs = [token.value for word in words for token in tokenizer.model.tokenize(word)]
     assert len(words) > 1000
     assert [names[id_] for id_ in ours.symbols] == theirs

@@ -13,7 +13,7 @@ from bpe_spark.kernels.words import Words, concatenate
 from bpe_spark.unigram.lattice import LEAST_PROBABILITY, MAX_WORD, Expected, expect, segmented
 from bpe_spark.unigram.pruning import losses, maximised, probabilities, pruned
 from bpe_spark.unigram.seeds import seeds_of
-from bpe_spark.unigram.trie import Trie
+from bpe_spark.unigram.trie import SuffixTrie
 
 LETTERS = "abc"
 
@@ -40,7 +40,9 @@ def every_cut(word, pieces):
 
 def expected_in(words, vocabulary):
     expected = Expected.zero(len(vocabulary))
-    expect(words, Trie.of(as_words(vocabulary)), np.array(list(vocabulary.values())), expected)
+    expect(
+        words, SuffixTrie.of(as_words(vocabulary)), np.array(list(vocabulary.values())), expected
+    )
     return expected
 
 
@@ -82,7 +84,7 @@ def test_the_best_cut_is_the_best_of_every_cut(vocabulary, counts, whole):
         )
         for word in counts
     ]
-    trie = Trie.of(as_words(vocabulary))
+    trie = SuffixTrie.of(as_words(vocabulary))
     assert rows_of(segmented(as_words(counts), trie, scores, whole=whole)) == best
 
 
@@ -147,7 +149,7 @@ def test_the_m_step_counts_characters_that_stand_alone():
 
 def test_pruning_drops_what_others_replace_best_and_hands_on_its_uses():
     pieces = as_words({"a": 1, "b": 1, "c": 40, "ab": 40, "abc": 9, "ba": 9})
-    assert np.isinf(losses(pieces, Trie.of(pieces))).tolist() == [True] * 3 + [False] * 3
+    assert np.isinf(losses(pieces, SuffixTrie.of(pieces))).tolist() == [True] * 3 + [False] * 3
     kept = pruned(pieces, 5)
     assert texts_of(kept) == ["a", "b", "c", "ab", "ba"]
     assert probabilities(kept) * 109 == pytest.approx([1, 1, 49, 49, 9])

@@ -13,7 +13,7 @@ from bpe_spark.kernels.words import Words
 from bpe_spark.storage.shards import Shard, total_size
 from bpe_spark.unigram.lattice import Expected, expect
 from bpe_spark.unigram.pruning import probabilities
-from bpe_spark.unigram.trie import Trie
+from bpe_spark.unigram.trie import SuffixTrie
 
 _PIECES_IN_BUCKET = 1 << 16  # Blocks of 1 MiB: a few hundred tasks' are summed in a second.
 
@@ -45,7 +45,11 @@ def _expect(
     spell: Callable[[Words], Words], pieces: Words, task: Task, shards: list[Shard]
 ) -> Blocks:
     """A block is the number of its first piece, and its rows of `Expected.halves`."""
-    trie, chances, expected = Trie.of(pieces), probabilities(pieces), Expected.zero(pieces.rows)
+    trie, chances, expected = (
+        SuffixTrie.of(pieces),
+        probabilities(pieces),
+        Expected.zero(pieces.rows),
+    )
     for words in task.read(shards):
         expect(spell(words), trie, chances, expected)
     for bucket, first in enumerate(range(0, pieces.rows, _PIECES_IN_BUCKET)):

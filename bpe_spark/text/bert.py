@@ -5,6 +5,7 @@ import numpy as np
 from bpe_spark.kernels.jit import Array, int64, kernel, pointer
 from bpe_spark.kernels.words import Words
 from bpe_spark.text.characters import UNCOVERED, decode
+from bpe_spark.text.editing import copy_span
 from bpe_spark.text.repertoire import (
     BERT_ALSO_PUNCTUATION,
     BERT_CJK,
@@ -12,7 +13,6 @@ from bpe_spark.text.repertoire import (
     characters,
     regex_set,
 )
-from bpe_spark.text.rewriting import copy_span
 
 MAX_CHARACTERS = 100
 """A longer word is unknown, whatever the vocabulary."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, pointer
+from bpe_spark.kernels.points import decoded
 from bpe_spark.kernels.words import Words
 
 UNCOVERED = np.uint32(2**32 - 1)
@@ -24,16 +25,9 @@ FALLBACK_BYTES = {name: bytes([byte]) for byte, name in enumerate(BYTE_TOKENS)}
 @helper
 def decode(text: Pointer, at: int) -> tuple[int, int]:
     """The code point that starts at `text[at]`, which is valid UTF-8, and where it ends."""
-    lead = int64(text[at])
-    if lead < 0x80:
-        return lead, at + 1
-    point = (lead & 0x1F) << 6 | text[at + 1] & 0x3F
-    if lead < 0xE0:
-        return point, at + 2
-    point = point << 6 | text[at + 2] & 0x3F
-    if lead < 0xF0:
-        return point, at + 3
-    return (point & 0x7FFF) << 6 | text[at + 3] & 0x3F, at + 4
+    if text[at] < 0x80:
+        return int64(text[at]), at + 1
+    return decoded(text, at)
 
 
 @helper

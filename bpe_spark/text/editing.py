@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.kernels.jit import Array, Pointer, copy_stride, helper, int64, kernel, pointer
+from bpe_spark.kernels.jit import Array, Pointer, copy_by_strides, helper, int64, kernel, pointer
 from bpe_spark.text.characters import decode, previous
 from bpe_spark.text.repertoire import WHITE_SPACE, characters
 from bpe_spark.text.scanner import scan_short
@@ -43,16 +43,19 @@ def room_for(size: int) -> Array:
 
 
 @helper
+def copy_span(source: Pointer, start: int, end: int, target: Pointer, to: int) -> int:
+    """Returns where the copy ends in `target`."""
+    for step in range(end - start):
+        target[to + step] = source[start + step]
+    return to + end - start
+
+
+@helper
 def copy_text(source: Pointer, start: int, end: int, limit: int, target: Pointer, to: int) -> int:
     """Returns where the copy ends in `target`. `source` may be read up to `limit`."""
     if end + STRIDE > limit:
-        for step in range(end - start):
-            target[to + step] = source[start + step]
-    else:
-        copy_stride(source, start, target, to, STRIDE)
-        for step in range(STRIDE, end - start, STRIDE):
-            copy_stride(source, start + step, target, to + step, STRIDE)
-    return to + end - start
+        return copy_span(source, start, end, target, to)
+    return copy_by_strides(source, start, target, to, end - start, STRIDE)
 
 
 @helper

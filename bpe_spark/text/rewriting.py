@@ -13,7 +13,7 @@ import numpy as np
 from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, lowest_bit, pointer
 from bpe_spark.kernels.words import offsets_of
 from bpe_spark.text.characters import decode, encode
-from bpe_spark.text.editing import STRIDE, copy_text, room_for
+from bpe_spark.text.editing import STRIDE, copy_span, copy_text, room_for
 from bpe_spark.text.sieve import lead_bytes, sieve_of, sift
 from bpe_spark.text.unicode import code_points
 
@@ -87,14 +87,6 @@ class Rewriter(NamedTuple):
 
 def _points(texts: Iterable[str]) -> Array:
     return code_points("".join(texts)).astype(np.int64)
-
-
-@helper
-def copy_span(source: Pointer, start: int, end: int, target: Pointer, to: int) -> int:
-    """Returns where the copy ends in `target`."""
-    for step in range(end - start):
-        target[to + step] = source[start + step]
-    return to + end - start
 
 
 @helper

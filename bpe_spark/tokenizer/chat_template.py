@@ -1,11 +1,12 @@
-"""A chat template that the user gives for a new tokenizer."""
+"""The files of chat templates, and one that the user gives for a new tokenizer."""
 
 import re
 
 from bpe_spark.errors import BpeSparkError, one_line
 from bpe_spark.storage.files import Location, Storage, absolute
 
-TEMPLATE_FILE = "chat_template.jinja"
+TEMPLATE_FILES = TEMPLATE_FILE, OLDER_TEMPLATE_FILE = "chat_template.jinja", "chat_template.json"
+MORE_TEMPLATES_FOLDER = "additional_chat_templates"
 _TRANSFORMERS_TAGS = r"\{%[-+]?\s*(end)?generation\s*[-+]?%\}"  # Jinja itself lacks these.
 
 

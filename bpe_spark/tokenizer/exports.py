@@ -1,7 +1,6 @@
 """A tokenizer in other tools' formats. One that cannot express it is refused, with the reason."""
 
 import json
-from binascii import b2a_base64
 from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
@@ -10,13 +9,14 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from bpe_spark.garbage import collector_paused
 from bpe_spark.kernels.jit import Array
 from bpe_spark.storage.records import Json
 from bpe_spark.text.characters import BYTE_CHARACTERS
 from bpe_spark.text.pattern import PRESETS
 from bpe_spark.text.splitter import SplitSettings
 from bpe_spark.tokenizer.byte_level import spelling_of
-from bpe_spark.tokenizer.chat_template import TEMPLATE_FILE
+from bpe_spark.tokenizer.chat_template import OLDER_TEMPLATE_FILE, TEMPLATE_FILE
 from bpe_spark.tokenizer.config import roles_file
 from bpe_spark.tokenizer.encoding.tables import UnsupportedModel, merge_ids
 from bpe_spark.tokenizer.folder import (
@@ -31,6 +31,7 @@ from bpe_spark.tokenizer.folder import (
 )
 from bpe_spark.tokenizer.libraries import tiktoken_agrees, tiktoken_pattern
 from bpe_spark.tokenizer.pipeline import UnsupportedPipeline, read_pipeline
+from bpe_spark.tokenizer.ranks_file import RANKS_FILE, ranks_file
 from bpe_spark.tokenizer.sentencepiece_model import MODEL_FILE, fault_for_sentencepiece, model_file
 from bpe_spark.tokenizer.tokenizer_json import (
     continuing_prefix,
@@ -41,8 +42,6 @@ from bpe_spark.tokenizer.tokenizer_json import (
     token_ids,
 )
 from bpe_spark.tokenizer.vocabulary import parts_of, unreachable_ids
-
-RANKS_FILE = "tokenizer.tiktoken"
 
 
 class Inexpressible(Exception):
@@ -81,11 +80,12 @@ class Exports:
         self._spec, self._config, self._provenance = spec, config, provenance
         self._former_files = provenance.folder.files if provenance.folder else {}
 
+    @collector_paused()
     def files(self) -> tuple[dict[str, bytes], dict[str, str]]:
         """The content of each file that can be written, and the reason for each that cannot."""
         files, left_out = self._files_that_hold(), {}
         if self._provenance.chat_template:
-            files.pop("chat_template.json", None)
+            files.pop(OLDER_TEMPLATE_FILE, None)
             files[TEMPLATE_FILE] = self._provenance.chat_template
         for name, write in self._writers().items():
             try:
@@ -114,7 +114,7 @@ class Exports:
         writers: dict[str, Callable[[], bytes]] = {
             SPEC: lambda: compact_json(self._spec),
             CONFIG: lambda: indented_json(self._config),
-            RANKS_FILE: self._tiktoken_file,
+            RANKS_FILE: lambda: ranks_file(self._ranked()),
             "vocab.json": self._vocab_json,
             "merges.txt": self._merges_txt,
         }
@@ -176,18 +176,21 @@ class Exports:
             raise Inexpressible(reason) from None
 
     def _is_all_reachable(self) -> bool:
-        return not unreachable_ids(self._spec, parts_of(self._spec))
+        return not unreachable_ids(self._spec, parts_of(self._spec, self._merges))
 
     def tiktoken(self) -> tuple[str, dict[bytes, int], dict[str, int]]:
         """The pattern, the ranks and the special tokens."""
-        ranks, split, ids = self._ranks(), self._split, token_ids(self._spec)
+        spellings = ((spelling_of(name), id_) for name, id_ in self._ranked().items())
+        ranks = {spelling: id_ for spelling, id_ in spellings if spelling}
+        split, ids = self._split, token_ids(self._spec)
         if fussy := [*split.take_space, *split.take_space_after, *split.single_word]:
             raise Inexpressible(
                 f"{fussy[0]!r} takes the white space beside it or is found only as a whole word"
             )
         return split.patterns[0], ranks, {token: ids[token] for token in split.special_tokens}
 
-    def _ranks(self) -> dict[bytes, int]:
+    def _ranked(self) -> dict[str, int]:
+        """The id of each token that is not added."""
         if not tiktoken_agrees(self._split.patterns[0]):
             raise Inexpressible("tiktoken cannot run the pattern as we do")
         added = set(self._split.special_tokens)
@@ -200,14 +203,10 @@ class Exports:
             (np.diff(self._merges[:, 2]) < 0).any() or not self._is_all_reachable()
         ):
             raise Inexpressible("the merges do not follow from the order of the ids")
-        vocab = self._spec["model"]["vocab"]
-        spellings = ((spelling_of(name), vocab[name]) for name in vocab if name not in added)
-        return {spelling: id_ for spelling, id_ in spellings if spelling}
-
-    def _tiktoken_file(self) -> bytes:
-        ranks = self._ranks()
-        tokens = sorted(ranks, key=ranks.__getitem__)
-        return b"".join([b"%b %d\n" % (b2a_base64(each)[:-1], ranks[each]) for each in tokens])
+        vocab = self._spec["model"]["vocab"].copy()
+        for name in ("", *added):
+            vocab.pop(name, None)
+        return vocab
 
     def _require_gpt2_style(self) -> None:
         """A base that had these files has readers that know the rest."""

@@ -12,6 +12,7 @@ from bpe_spark.errors import BpeSparkError, one_line
 from bpe_spark.garbage import collector_paused
 from bpe_spark.storage.files import Location, Storage, absolute, is_remote
 from bpe_spark.storage.records import Json
+from bpe_spark.tokenizer.chat_template import MORE_TEMPLATES_FOLDER, TEMPLATE_FILES
 from bpe_spark.tokenizer.checking import checked
 from bpe_spark.tokenizer.config import config_for, resolved_config, with_config_tokens
 
@@ -26,13 +27,11 @@ FILES = (
     *("tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "spm.model"),
 )
 """The files that name tokens or ids, and so contradict any other tokenizer beside them."""
-_CHAT_TEMPLATES = ("chat_template.jinja", "chat_template.json")
-_MORE_CHAT_TEMPLATES = "additional_chat_templates"
 _CODE = r"(?<=\")\w+(?=\.\w+\")"  # The module of a class in `auto_map`: "module.Class".
 
 
 def is_chat_template(name: str) -> bool:
-    return name in _CHAT_TEMPLATES or name.startswith(_MORE_CHAT_TEMPLATES + "/")
+    return name in TEMPLATE_FILES or name.startswith(MORE_TEMPLATES_FOLDER + "/")
 
 
 class Folder(NamedTuple):
@@ -59,9 +58,9 @@ class Folder(NamedTuple):
                 if each not in files and storage.size(f"{folder}/{each}") is not None:
                     files[each] = storage.read(f"{folder}/{each}").to_pybytes()
 
-        read_any_of(*FILES, *_CHAT_TEMPLATES, MODEL_CONFIG)
-        templates = storage.listing(f"{folder}/{_MORE_CHAT_TEMPLATES}")
-        read_any_of(*(f"{_MORE_CHAT_TEMPLATES}/{each}" for each in sorted(templates)))
+        read_any_of(*FILES, *TEMPLATE_FILES, MODEL_CONFIG)
+        templates = storage.listing(f"{folder}/{MORE_TEMPLATES_FOLDER}")
+        read_any_of(*(f"{MORE_TEMPLATES_FOLDER}/{each}" for each in sorted(templates)))
         found = cls(location, files, {})
         config = found.parsed(CONFIG)
         classes = json.dumps(config.get("auto_map"))
@@ -77,16 +76,19 @@ class Folder(NamedTuple):
         except (ValueError, msgspec.ValidationError) as error:
             raise self._broken(name, error) from None
 
-    def contents(self) -> tuple[Json, Json]:
-        """`tokenizer.json` and its config, each with what `transformers` takes from other files."""
+    def spec(self) -> Json:
+        """`tokenizer.json` by itself, checked."""
         text = self.files[SPEC].removeprefix(codecs.BOM_UTF8)
         try:
             with collector_paused():
-                spec = checked(msgspec.json.decode(text), self.location)
+                return checked(msgspec.json.decode(text), self.location)
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
             raise BpeSparkError(
                 f"{self.location} is not a tokenizer.json: {one_line(error)}."
             ) from None
+
+    def completed(self, spec: Json) -> tuple[Json, Json]:
+        """Its `spec` and its config, each with what `transformers` takes from other files."""
         try:
             config = resolved_config(
                 spec, self.parsed(CONFIG), self.parsed(ROLES), self.model_config
@@ -95,6 +97,9 @@ class Folder(NamedTuple):
             return spec, config if config["tokenizer_class"] else config_for(spec, {}, config)
         except msgspec.ValidationError as error:
             raise self._broken(f"{CONFIG}, {ROLES} or {ADDED}", error) from None
+
+    def contents(self) -> tuple[Json, Json]:
+        return self.completed(self.spec())
 
     def _broken(self, name: str, error: Exception) -> BpeSparkError:
         folder = self.location.rpartition("/")[0]
@@ -126,8 +131,8 @@ def _download(repository: str) -> str:
     """The folder of its tokenizer's files in Hugging Face's cache."""
     from huggingface_hub import snapshot_download, utils
 
-    wanted = [*FILES, *_CHAT_TEMPLATES, MODEL_CONFIG]
-    wanted += [f"{_MORE_CHAT_TEMPLATES}/*", "tokenization_*.py"]
+    wanted = [*FILES, *TEMPLATE_FILES, MODEL_CONFIG]
+    wanted += [f"{MORE_TEMPLATES_FOLDER}/*", "tokenization_*.py"]
 
     class Bar(utils.tqdm):
         monitor_interval = 0  # Or it leaves a thread behind, and then workers cannot be forked.

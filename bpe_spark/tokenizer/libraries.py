@@ -1,6 +1,5 @@
 """Hand tokenizers to `tokenizers` and tiktoken, and check that those split as we do."""
 
-import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,6 +7,7 @@ from functools import cached_property, lru_cache
 from itertools import chain, pairwise
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -17,8 +17,10 @@ from bpe_spark.kernels.words import offsets_of
 from bpe_spark.storage.records import Json
 from bpe_spark.text.pattern import PRESETS, resolve
 from bpe_spark.text.scanner import scanner_for
-from bpe_spark.tokenizer.tokenizer_json import split_step
+from bpe_spark.tokenizer.tokenizer_json import split_step, token_ids
 
+UNCUT = {"padding": None, "truncation": None}
+"""In place of a file's own settings, which are the caller's to choose."""
 _PROBE = (
     'He\'s  said: "STRASSE, Straße, ſo" 1234567 ²½ ٣٤\r\n\r\n\tcamelCase snake_case $5 <a|b> ~^`\n'
     "q\u0301x नमस्ते 日本語のテキスト、한국어 Привет 🙂\u200d🙂 \x1c\t\x0b\x85\xa0\u180e Ⓐ end.  \n"
@@ -26,11 +28,11 @@ _PROBE = (
 
 
 @contextmanager
-def _failing_as(what_failed: str) -> Iterator[None]:
+def failing_as(what_failed: str) -> Iterator[None]:
     """`tokenizers` raises plain `Exception`, and a panic of its Rust is not even that."""
     try:
         yield
-    except (KeyboardInterrupt, SystemExit):
+    except (KeyboardInterrupt, SystemExit, MemoryError):
         raise
     except BaseException as error:
         reason = one_line(error).partition(" at line")[0]
@@ -40,12 +42,26 @@ def _failing_as(what_failed: str) -> Iterator[None]:
 def load_in_tokenizers(spec: Json) -> Any:
     from tokenizers import Tokenizer
 
-    return Tokenizer.from_str(json.dumps(spec))
+    return Tokenizer.from_str(msgspec.json.encode(spec).decode())
 
 
 def ready_to_encode(tokenizer: Any) -> Any:
     """`tokenizers` 1.x encodes only through a compiled tokenizer."""
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
+
+def template_ids(spec: Json) -> tuple[list[int], list[int]]:
+    """Those that its template puts before a text, and after it."""
+    if spec.get("version") == "1.0":  # Only the template matters, and a real model loads slowly.
+        model = {"type": "WordLevel", "vocab": {"a": len(token_ids(spec))}, "unk_token": "a"}
+        template = spec.get("post_processor")
+        spec = {"version": "1.0", "added_tokens": [], "post_processor": template, "model": model}
+    tokenizer = ready_to_encode(load_in_tokenizers(spec | UNCUT))
+    plain, full = (
+        list(tokenizer.encode("a", add_special_tokens=adds).ids) for adds in (False, True)
+    )
+    start = next(at for at in range(len(full) + 1) if full[at : at + len(plain)] == plain)
+    return full[:start], full[start + len(plain) :]
 
 
 @lru_cache(maxsize=1)
@@ -67,7 +83,7 @@ class LibraryEncoder:
         import tokenizers
 
         self.name = f"tokenizers {tokenizers.__version__}"
-        self._file = json.dumps(spec | {"padding": None, "truncation": None})
+        self._file = msgspec.json.encode(spec | UNCUT)
         self._split_special_tokens = split_special_tokens
 
     def __getstate__(self) -> dict[str, Any]:
@@ -77,8 +93,8 @@ class LibraryEncoder:
     def _tokenizer(self) -> Any:
         from tokenizers import Tokenizer
 
-        with _failing_as(f"{self.name} cannot load the tokenizer"):
-            return ready_to_encode(Tokenizer.from_str(self._file))
+        with failing_as(f"{self.name} cannot load the tokenizer"):
+            return ready_to_encode(Tokenizer.from_str(self._file.decode()))
 
     def vocab(self) -> dict[str, int]:
         return self._tokenizer.get_vocab()
@@ -89,7 +105,7 @@ class LibraryEncoder:
     def encode(self, documents: pa.StringArray) -> tuple[Array, Array]:
         """The ids of `documents`, and where each one's start."""
         tokenizer, texts = self._tokenizer, documents.to_pylist()
-        with _failing_as(f"{self.name} cannot encode a document"):
+        with failing_as(f"{self.name} cannot encode a document"):
             if hasattr(tokenizer, "encode_batch_fast"):
                 tokenizer.encode_special_tokens = self._split_special_tokens
                 encodings = tokenizer.encode_batch_fast(texts, add_special_tokens=False)
@@ -131,7 +147,7 @@ def check_pattern(pattern: str) -> None:
     split = split_step(pattern)
     model = {"type": "WordLevel", "vocab": vocab, "unk_token": ""}
     spec = {"version": "1.0", "added_tokens": [], "pre_tokenizer": split, "model": model}
-    with _failing_as("`tokenizers` cannot run the pattern"):
+    with failing_as("`tokenizers` cannot run the pattern"):
         ids = list(ready_to_encode(load_in_tokenizers(spec)).encode(_PROBE).ids)
     if ids != [vocab[word] for word in words]:
         raise BpeSparkError(

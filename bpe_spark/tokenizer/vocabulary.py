@@ -149,18 +149,20 @@ def _marks(spec: Json) -> tuple[str, str]:
     return continuing_prefix(spec), spec["model"].get("end_of_word_suffix") or ""
 
 
-def parts_of(spec: Json) -> Array:
+def parts_of(spec: Json, merges: Array | None = None) -> Array:
     """For each id of a BPE model, the two tokens that merging makes it from.
 
     One character has `NO_PART` twice, and so has a token that merging its own text does not give.
+    `merges` are its `merge_ids`, if the caller has them.
     """
+    merges = merge_ids(spec["model"]) if merges is None else merges
     texts = unmarked_names(spec)
     lengths = np.fromiter(map(len, texts), np.uint32, len(texts))
     symbols = _marked_characters(spec, texts) if any(_marks(spec)) else _characters(texts, lengths)
     longer = lengths > 1
     symbols, offsets = symbols[np.repeat(longer, lengths)], offsets_of(lengths[longer])
     parts = np.full((len(texts), 2), NO_PART)
-    parts[longer] = final_pairs(symbols, offsets, merge_ids(spec["model"]), len(texts) + 1)
+    parts[longer] = final_pairs(symbols, offsets, merges, len(texts) + 1)
     return parts
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from bpe_spark.kernels.jit import Array, helper, int64, kernel, pointer, prefetch
 from bpe_spark.kernels.perfect import below, slot_of
 from bpe_spark.kernels.words import Words, offsets_of
-from bpe_spark.unigram.trie import ROOT, Trie, child
+from bpe_spark.unigram.trie import ROOT, SuffixTrie, child
 
 MAX_WORD = 4095
 """The most symbols that a block holds."""
@@ -47,7 +47,7 @@ class Expected(NamedTuple):
         return (self.halves[:, 1] * 2.0**32 + self.halves[:, 0]) / 2.0**_FRACTION
 
 
-def expect(words: Words, trie: Trie, probabilities: Array, expected: Expected) -> None:
+def expect(words: Words, trie: SuffixTrie, probabilities: Array, expected: Expected) -> None:
     """The E-step: add the uses of each piece, over all ways to cut `words`, to `expected`.
 
     No probability may be under `LEAST_PROBABILITY`. Words over `MAX_WORD` symbols are cut first.
@@ -62,7 +62,7 @@ def expect(words: Words, trie: Trie, probabilities: Array, expected: Expected) -
         )
 
 
-def segmented(words: Words, trie: Trie, scores: Array, *, whole: bool = True) -> Words:
+def segmented(words: Words, trie: SuffixTrie, scores: Array, *, whole: bool = True) -> Words:
     """Each word as the pieces with the highest sum of scores. Ties go to the longer last piece.
 
     Without `whole`, a word of several symbols may not be one piece.
@@ -87,7 +87,7 @@ def _shortened(words: Words) -> Words:
     return Words(words.symbols, offsets, np.repeat(words.counts, parts))
 
 
-def _blocks(words: Words, trie: Trie) -> Iterator[tuple[slice, Array]]:
+def _blocks(words: Words, trie: SuffixTrie) -> Iterator[tuple[slice, Array]]:
     """Runs of rows, and their edges by rising end and then rising start."""
     text, first = np.empty(_PLACES, np.uint32), 0
     found, edges = np.empty((2, _PLACES * trie.width + 1), np.int64)

@@ -9,7 +9,7 @@ import numpy as np
 from bpe_spark.kernels.jit import Array
 from bpe_spark.kernels.words import Words
 from bpe_spark.unigram.lattice import LEAST_PROBABILITY, segmented
-from bpe_spark.unigram.trie import Trie
+from bpe_spark.unigram.trie import SuffixTrie
 
 _WHOLE = 2.0**56
 _TOKEN_COST = 4.0  # Nats of likelihood that we would give up to save one token.
@@ -39,18 +39,18 @@ def maximised(pieces: Words, uses: Array, characters: Array) -> Words:
 
 def pruned(pieces: Words, size: int) -> Words:
     """The best `size` pieces, with every character. The rest hand their uses to their heirs."""
-    trie = Trie.of(pieces)
+    trie = SuffixTrie.of(pieces)
     while pieces.rows > size:
         order = np.argsort(-losses(pieces, trie), kind="stable")
         rows = np.split(order, [max(size, int(pieces.rows * _LEAST_KEPT))])
         kept, dropped = (pieces.take(np.sort(each)) for each in rows)
-        trie = Trie.of(kept)
+        trie = SuffixTrie.of(kept)
         heirs = segmented(dropped, trie, scores(kept))
         pieces = _with_uses(kept, kept.counts + _tally(heirs, dropped.counts, kept.rows))
     return pieces
 
 
-def losses(pieces: Words, trie: Trie) -> Array:
+def losses(pieces: Words, trie: SuffixTrie) -> Array:
     """What it would cost to write each piece as its best cut into others. Infinite if it has none.
 
     The cost is the likelihood lost, with the others made likelier by the uses that they gain, and

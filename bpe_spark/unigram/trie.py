@@ -16,7 +16,7 @@ ROOT = np.uint64(0x243F6A8885A308D3)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
-class Trie(NamedTuple):
+class SuffixTrie(NamedTuple):
     pilots: Array
     slots: Array
     """Rows of a key and a value: twice the id of its piece, or 0, plus 1 if it has children."""
@@ -25,7 +25,7 @@ class Trie(NamedTuple):
     longest: int
 
     @classmethod
-    def of(cls, pieces: Words) -> "Trie":
+    def of(cls, pieces: Words) -> "SuffixTrie":
         """Piece i of the alphabet must be the symbol i. These need no node, so 0 can be no id."""
         keys = _suffix_keys(pieces.symbols, pieces.offsets)
         pilots, slots = PerfectTable.of(keys, np.zeros(len(keys), np.uint64))

@@ -1,25 +1,44 @@
 """The `check` command: load a folder in each library, and compare the ids with its own."""
 
-import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from importlib.util import find_spec
+from itertools import pairwise
+from typing import NamedTuple
 
-import pyarrow as pa
+import numpy as np
 
 from bpe_spark.commands.calls import python_call
 from bpe_spark.commands.check import texts
-from bpe_spark.commands.check.readers import READERS, Encode, Reader, in_tokenizers
-from bpe_spark.errors import BpeSparkError, one_line
+from bpe_spark.commands.check.libraries import LIBRARIES, Encode, Library
+from bpe_spark.corpus.documents import joined
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.garbage import collector_paused
+from bpe_spark.kernels.jit import Array
 from bpe_spark.progress import counted
 from bpe_spark.settings.runtimes import CheckRequest
 from bpe_spark.storage.files import Location, Storage
 from bpe_spark.tokenizer.encoder import Encoder
+from bpe_spark.tokenizer.exports import Provenance
 from bpe_spark.tokenizer.folder import MODEL_CONFIG, SPEC, Folder
+from bpe_spark.tokenizer.libraries import failing_as, template_ids
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 _TEXTS_AT_ONCE = 2000
+
+
+class _Batch(NamedTuple):
+    """Some texts, and the ids that each library must give."""
+
+    texts: list[str]
+    ids: Array
+    offsets: Array
+    plain: bool
+    """Whether none of them spells a special token."""
+
+    def ids_of_each(self) -> Iterator[list[int]]:
+        ids = self.ids.tolist()
+        return (ids[start:end] for start, end in pairwise(self.offsets.tolist()))
 
 
 @dataclass(frozen=True)
@@ -53,56 +72,64 @@ check = python_call("check", CheckRequest, run)
 
 def check_folder(name: Location, text_file: Location | None, storage: Storage) -> Agreement:
     folder = Folder.read(name, storage)
-    folder.contents()  # Refuses a broken file.
+    spec = folder.spec()
+    _, config = folder.completed(spec)  # Refuses a broken file.
+    tokenizer = Tokenizer(spec, config, provenance=Provenance())
     model_config = folder.location.removesuffix(SPEC) + MODEL_CONFIG
     if storage.size(model_config) is not None:
         folder.files[MODEL_CONFIG] = storage.read(model_config).to_pybytes()
-    tokenizer = Tokenizer(json.loads(folder.files[SPEC]))
-    every = texts.lines_of(texts.read(text_file, storage)) + texts.of_tokenizer(tokenizer)
-    spelled = Encoder(tokenizer.spec).special_texts(pa.array(every, pa.string()))
-    plain = [text for text, specials in zip(every, spelled, strict=True) if not specials]
-    agreement = Agreement({}, {})
-    for reader in READERS:
-        if reader.file not in folder.files:
-            agreement.skipped[reader.name] = f"there is no {reader.file}"
-        elif not find_spec(reader.package):
-            agreement.skipped[reader.name] = f"{reader.package} is not installed"
+    tried = texts.lines_of(texts.read(text_file, storage))
+    tried += texts.of_tokenizer(tokenizer, texts.of_each_token(tokenizer))
+    encoder, agreement = Encoder(spec, threads=None), Agreement({}, {})
+    batches = list(_encoded(encoder, tried))
+    for library in LIBRARIES:
+        if library.file not in folder.files:
+            agreement.skipped[library.name] = f"there is no {library.file}"
+        elif not find_spec(library.package):
+            agreement.skipped[library.name] = f"{library.package} is not installed"
         else:
-            tried = every if reader.finds_special_tokens else plain
-            _compare(reader, name, folder, tokenizer, tried)
-            agreement.compared[reader.name] = len(tried)
+            own = [each for each in batches if library.finds_special_tokens or each.plain]
+            _compare(library, name, folder, tokenizer, own, encoder.encode_text(b"a"))
+            agreement.compared[library.name] = sum(len(each.texts) for each in own)
     return agreement
 
 
-def _compare(
-    reader: Reader, name: Location, folder: Folder, tokenizer: Tokenizer, tried: list[str]
-) -> None:
-    source = f"{name}" if reader.file == SPEC else f"the {reader.file} in {name}"
+def _encoded(encoder: Encoder, tried: list[str]) -> Iterator[_Batch]:
+    for start in range(0, len(tried), _TEXTS_AT_ONCE):
+        some = tried[start : start + _TEXTS_AT_ONCE]
+        utf8 = [text.encode() for text in some]
+        is_plain = encoder.special_texts(joined(utf8)) == 0
+        for plain in True, False:
+            if rows := np.flatnonzero(is_plain == plain).tolist():
+                ids, offsets = encoder.encode(joined([utf8[row] for row in rows]))
+                yield _Batch([some[row] for row in rows], ids.copy(), offsets.copy(), plain)
 
-    def compare(some: list[str], ours: Encode, theirs: Encode, how: str = "") -> None:
-        with _failing_as(f"{reader.name} cannot encode with {source}"):
+
+def _compare(
+    library: Library,
+    name: Location,
+    folder: Folder,
+    tokenizer: Tokenizer,
+    batches: list[_Batch],
+    ids_of_a: list[int],
+) -> None:
+    source = f"{name}" if library.file == SPEC else f"the {library.file} in {name}"
+
+    def compare(some: list[str], ours: Iterable[list[int]], theirs: Encode, how: str = "") -> None:
+        with failing_as(f"{library.name} cannot encode with {source}"):
             found = theirs(some)
-        for text, wanted, ids in zip(some, ours(some), found, strict=True):
+        for text, wanted, ids in zip(some, ours, found, strict=True):
             if ids != wanted:
                 raise BpeSparkError(
-                    f"{reader.name}, given {source}, gives other ids{how} for "
+                    f"{library.name}, given {source}, gives other ids{how} for "
                     f"{texts.difference(tokenizer, text, wanted, ids)}. {loaded.way_out}"
                 )
 
-    with _failing_as(f"{reader.name} cannot load {source}"):
-        loaded = reader.load(folder, tokenizer.spec)
-    for start in range(0, len(tried), _TEXTS_AT_ONCE):
-        compare(tried[start : start + _TEXTS_AT_ONCE], tokenizer.encode_batch, loaded.encode)
+    with failing_as(f"{library.name} cannot load {source}"), collector_paused():
+        loaded = library.load(folder, tokenizer.spec)
+    for batch in batches:
+        compare(batch.texts, batch.ids_of_each(), loaded.encode)
     if loaded.with_template:
-        ours = in_tokenizers(tokenizer.spec, add_special_tokens=True)
+        before, after = template_ids(tokenizer.spec)
+        ours = [before + ids_of_a + after]
         compare(["a"], ours, loaded.with_template, ", with its special tokens,")
-
-
-@contextmanager
-def _failing_as(problem: str) -> Iterator[None]:
-    try:
-        yield
-    except (KeyboardInterrupt, MemoryError):
-        raise
-    except BaseException as error:  # A library's Rust panic is no Exception.
-        raise BpeSparkError(f"{problem}: {one_line(error)}.") from None

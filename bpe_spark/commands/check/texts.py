@@ -54,12 +54,11 @@ def lines_of(text: str) -> list[str]:
     return lines + list(_in_runs(lines, ""))
 
 
-def of_tokenizer(tokenizer: Tokenizer) -> list[str]:
-    """The built-in texts, its added tokens in several settings, and each other token's text."""
+def of_tokenizer(tokenizer: Tokenizer, own: list[str]) -> list[str]:
+    """The built-in texts, its added tokens in several settings, and `own`: see `of_each_token`."""
     added = [token["content"] for token in tokenizer.spec["added_tokens"]]
     settings = [f"a{token}b {token} c{token}{token}\n" for token in _some_of(added)]
     settings += _some_of([f"a{_overlaid(*pair)}b" for pair in overlapping(added)])
-    own = of_each_token(tokenizer)
     return [*BUILT_IN, *settings, *_in_runs(own, "\n"), *_in_runs(own, " "), *_in_runs(own, "")]
 
 

@@ -12,6 +12,7 @@ from bpe_spark.storage.records import Json
 from bpe_spark.text.characters import FALLBACK_BYTES
 from bpe_spark.tokenizer.byte_level import spelling_of
 from bpe_spark.tokenizer.encoder import Encoder
+from bpe_spark.tokenizer.encoding.tables import UnsupportedModel, merge_ids
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.tokenizer.tokenizer_json import is_byte_level, names_of, steps
 
@@ -60,7 +61,7 @@ class Tokens(NamedTuple):
             texts, is_partial, is_byte = names, *np.zeros((2, len(names)), bool)
             if spec["model"].get("byte_fallback"):
                 is_byte[[vocab[name] for name in FALLBACK_BYTES if name in vocab]] = True
-        merges = _merge_table(tokenizer, set(added))
+        merges = _merge_table(spec["model"], [vocab[name] for name in added], len(names))
         return cls(spellings, texts, ordinary, is_partial, is_byte, unknown, merges)
 
     @property
@@ -92,18 +93,19 @@ def _uses(merges: Any, counts: Array) -> Array:
     return uses
 
 
-def _merge_table(tokenizer: Tokenizer, added: set[str]) -> Array | None:
+def _merge_table(model: Json, added_ids: list[int], size: int) -> Array | None:
     """None unless each merged token comes from one merge alone, after both of its halves."""
-    model, vocab = tokenizer.spec["model"], tokenizer.vocab
-    if not tokenizer.merges or model.get("ignore_merges") or model.get("dropout"):
+    is_plain = not model.get("ignore_merges") and not model.get("dropout")
+    if not is_plain or not 0 < len(model.get("merges", ())) <= size:
         return None
-    prefix = model.get("continuing_subword_prefix") or ""
-    names = [(left, right, left + right[len(prefix) :]) for left, right in tokenizer.merges]
-    made = {merged: rank for rank, (_, _, merged) in enumerate(names)}
-    ordered = all(made.get(half, -1) < rank for rank, row in enumerate(names) for half in row[:2])
-    if not ordered or len(made) < len(names) or not added.isdisjoint(made):
+    try:
+        merges = merge_ids(model)
+    except UnsupportedModel:
         return None
-    return np.array([[vocab[name] for name in row] for row in names], np.int64)
+    ranks, made_at = np.arange(len(merges)), np.full(size, -1)
+    made_at[merges[:, 2]] = ranks
+    is_alone = (made_at[merges[:, 2]] == ranks).all() and (made_at[added_ids] < 0).all()
+    return merges if is_alone and (made_at[merges[:, :2]] < ranks[:, None]).all() else None
 
 
 def _spellings(spec: Json, names: list[str]) -> list[bytes]:

@@ -4,14 +4,15 @@ import json
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 from bpe_spark.commands.calls import python_call
 from bpe_spark.commands.check import texts
-from bpe_spark.commands.check.readers import in_tokenizers
 from bpe_spark.commands.gguf import hook
 from bpe_spark.commands.gguf.vocabulary import vocabulary_of, without_normalizing
+from bpe_spark.engine.pool.machine import worker_count
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.progress import Progress, amount
 from bpe_spark.settings.runtimes import GgufRequest
@@ -19,12 +20,14 @@ from bpe_spark.storage.files import Storage
 from bpe_spark.storage.records import Json
 from bpe_spark.tokenizer.exports import Inexpressible
 from bpe_spark.tokenizer.folder import MODEL_CONFIG
+from bpe_spark.tokenizer.libraries import template_ids
 from bpe_spark.tokenizer.sentencepiece_style import name_of
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.tokenizer.user_tokens import user_tokens_of
 
 _CONVERTER = "convert_hf_to_gguf.py"
 _PROMPT_LENGTH = 200_000  # llama.cpp takes time by the square of the added tokens in a prompt.
+_LLAMA_TOKENIZE_BYTES = 512 << 20  # Ample for one run, with the largest vocabularies.
 _NEW_LETTER = "\U00010d50"  # Of the Garay script.
 _LONG_S = "\u017f"  # The "'s" of a pattern that ignores case matches it, but not in llama.cpp.
 
@@ -45,14 +48,15 @@ def run(request: GgufRequest) -> Path:
     tokenizer, vocabulary = _as_llama_runs_it(request)
     converter = _converter(request)
     program = _program(request.llama_tokenize, "Install llama.cpp, or give --llama-tokenize.")
-    given, own = texts.read(request.text_file, Storage()), "".join(texts.of_tokenizer(tokenizer))
+    given, each_token = texts.read(request.text_file, Storage()), texts.of_each_token(tokenizer)
+    own = "".join(texts.of_tokenizer(tokenizer, each_token))
     tried = [*_prompts(given), *_prompts(own), texts.SPACED]
     output.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=f".{output.name}.", dir=output.parent) as scratch:
         progress.say(f"converting {folder}")
         draft = _convert(request, converter, vocabulary, Path(scratch))
-        _verify(program, draft, tokenizer, tried, vocabulary["adds"]["bos"])
-        _warn_of_rare_texts(program, draft, tokenizer, progress)
+        _verify(program, draft, tokenizer, tried)
+        _warn_of_rare_texts(program, draft, tokenizer, each_token, progress)
         _check_output(output, request.overwrite)
         draft.replace(output)
     size = amount(sum(len(text.encode()) for text in tried))
@@ -78,19 +82,19 @@ def _check_output(output: Path, overwrite: bool) -> None:
 
 def _as_llama_runs_it(request: GgufRequest) -> tuple[Tokenizer, Json]:
     """The tokenizer whose ids llama.cpp must give, and its vocabulary for the converter."""
-    saved = Tokenizer.load(request.folder).spec
-    spec = without_normalizing(saved)
+    saved = Tokenizer.load(request.folder)
+    spec = without_normalizing(saved.spec)
     problem = f"llama.cpp would give other ids than the tokenizer in {request.folder}, because"
     try:
         vocabulary = vocabulary_of(spec)
     except Inexpressible as reason:
         raise BpeSparkError(f"{problem} {reason}.") from None
-    if spec is not saved and not request.assume_normalized:
+    if spec is not saved.spec and not request.assume_normalized:
         raise BpeSparkError(
             f"{problem} it does not normalise text. If you will normalise each prompt yourself, "
             "give --assume-normalized."
         )
-    return Tokenizer(spec), vocabulary
+    return saved if spec is saved.spec else Tokenizer(spec), vocabulary
 
 
 def _program(name: object, way_out: str) -> str:
@@ -121,35 +125,40 @@ def _convert(
     return draft
 
 
-def _verify(
-    program: str, draft: Path, tokenizer: Tokenizer, tried: list[str], adds_bos: bool
-) -> None:
-    def compare(text: str, ours: list[int], *options: str) -> None:
-        if (theirs := _llama_ids(program, draft, text, *options)) != ours:
+def _verify(program: str, draft: Path, tokenizer: Tokenizer, tried: list[str]) -> None:
+    def compare(text: str, ours: list[int], theirs: list[int]) -> None:
+        if theirs != ours:
             difference = texts.difference(tokenizer, text, ours, theirs)
             raise BpeSparkError(
                 f"llama-tokenize gives other ids for {difference}. "
                 "So no GGUF was written. Try a newer llama.cpp, or train with another --pattern."
             )
 
-    for text in tried:
-        compare(text, tokenizer.encode(text), "--no-bos")
+    runs = ThreadPoolExecutor(worker_count(_LLAMA_TOKENIZE_BYTES))
+    try:
+        found = runs.map(lambda text: _llama_ids(program, draft, text, "--no-bos"), tried)
+        for text, theirs in zip(tried, found, strict=True):
+            compare(text, tokenizer.encode(text), theirs)
+    finally:
+        runs.shutdown(cancel_futures=True)
     # llama-tokenize adds the template's tokens only if one of them is a BOS.
-    compare("a", in_tokenizers(tokenizer.spec, add_special_tokens=adds_bos)(["a"])[0])
+    before, after = template_ids(tokenizer.spec)
+    ours = before + tokenizer.encode("a") + (after if before else [])
+    compare("a", ours, _llama_ids(program, draft, "a"))
 
 
 def _warn_of_rare_texts(
-    program: str, draft: Path, tokenizer: Tokenizer, progress: Progress
+    program: str, draft: Path, tokenizer: Tokenizer, each_token: list[str], progress: Progress
 ) -> None:
     """No GGUF can mend these, and to refuse them would be to refuse nearly every tokenizer."""
-    for kind, text in _rare_texts(tokenizer).items():
+    for kind, text in _rare_texts(tokenizer, each_token).items():
         if text and _llama_ids(program, draft, text, "--no-bos") != tokenizer.encode(text):
             progress.warn(f"llama.cpp gives other ids for {kind}. Keep those out of prompts.")
 
 
-def _rare_texts(tokenizer: Tokenizer) -> dict[str, str]:
+def _rare_texts(tokenizer: Tokenizer, each_token: list[str]) -> dict[str, str]:
     """By what each holds that llama.cpp may read otherwise."""
-    initials = {text[:1] for text in texts.of_each_token(tokenizer)}
+    initials = {text[:1] for text in each_token}
     spaced = [token for token in user_tokens_of(tokenizer.spec) if " " in token]
     return {
         "letters that are new in Unicode 16": f"{_NEW_LETTER}'s ({_NEW_LETTER}.)\n{_NEW_LETTER}.\n",
@@ -159,9 +168,10 @@ def _rare_texts(tokenizer: Tokenizer) -> dict[str, str]:
 
 
 def _llama_ids(program: str, draft: Path, text: str, *options: str) -> list[int]:
-    (prompt := draft.with_name("prompt.txt")).write_bytes(text.encode())
-    command = [program, "--model", draft, "--file", prompt, "--ids", "--no-escape", *options]
-    return list(json.loads(_output_of("llama-tokenize", command)))
+    with NamedTemporaryFile(dir=draft.parent) as prompt:
+        Path(prompt.name).write_bytes(text.encode())
+        command = [program, "--model", draft, "--file", prompt.name, "--ids", "--no-escape"]
+        return list(json.loads(_output_of("llama-tokenize", [*command, *options])))
 
 
 def _output_of(name: str, command: list) -> bytes:

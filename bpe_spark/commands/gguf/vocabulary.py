@@ -2,11 +2,11 @@
 
 import re
 
-from bpe_spark.commands.check.readers import in_tokenizers
 from bpe_spark.storage.records import Json
 from bpe_spark.text.pattern import split_patterns
 from bpe_spark.tokenizer.byte_level import spelling_of
 from bpe_spark.tokenizer.exports import Inexpressible
+from bpe_spark.tokenizer.libraries import template_ids
 from bpe_spark.tokenizer.pipeline import UnsupportedPipeline, read_pipeline
 from bpe_spark.tokenizer.sentencepiece_model import pieces_of
 from bpe_spark.tokenizer.sentencepiece_style import cuts_no_token, never_splits, prefix_space_of
@@ -124,9 +124,7 @@ def _on_characters(spec: Json) -> Json:
 
 def _template(spec: Json) -> Json:
     """The tokens that go around a text. llama.cpp's defaults for those depend on the split."""
-    (plain,), (full,) = (in_tokenizers(spec, adds)(["a"]) for adds in (False, True))
-    start = next(at for at in range(len(full) + 1) if full[at : at + len(plain)] == plain)
-    around = {"bos": full[:start], "eos": full[start + len(plain) :]}
+    around = dict(zip(("bos", "eos"), template_ids(spec), strict=True))
     if any(len(ids) > 1 for ids in around.values()):
         raise Inexpressible("its template adds several tokens at one end of a text")
     return {

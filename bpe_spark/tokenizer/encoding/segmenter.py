@@ -14,6 +14,7 @@ from bpe_spark.text.splitter import SplitSettings
 from bpe_spark.tokenizer.encoding.tables import nbytes, read_tables
 from bpe_spark.tokenizer.encoding.word_cache import NO_TOKEN, WordCache
 from bpe_spark.tokenizer.tokenizer_json import is_byte_level
+from bpe_spark.tokenizer.vocabulary import size_of
 
 _USUAL_MEMORY = 64 << 20
 _TABLE_COPIES = 2  # A worker holds the tables, and for a while the message that they came in.
@@ -35,9 +36,7 @@ class Segmenter:
         else:
             alphabet = Alphabet.utf8(SPACE_MARKER if split.space_marker else " ")
         self.tables = read_tables(spec, alphabet)
-        vocab = spec["model"]["vocab"]
-        highest = max(vocab.values()) if isinstance(vocab, dict) else len(vocab) - 1
-        self.dtype = id_dtype(max(highest + 1, least_ids))
+        self.dtype = id_dtype(max(size_of(spec), least_ids))
         needed = _TABLE_COPIES * nbytes(self.tables)
         if memory is None:
             memory = needed + _USUAL_MEMORY

@@ -8,10 +8,15 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from bpe_spark.storage.records import Json
-from bpe_spark.tokenizer.exports import RANKS_FILE
 from bpe_spark.tokenizer.folder import MODEL_CONFIG, SPEC, Folder
-from bpe_spark.tokenizer.libraries import load_in_tiktoken, load_in_tokenizers, ready_to_encode
+from bpe_spark.tokenizer.libraries import (
+    UNCUT,
+    load_in_tiktoken,
+    load_in_tokenizers,
+    ready_to_encode,
+)
 from bpe_spark.tokenizer.pipeline import read_pipeline
+from bpe_spark.tokenizer.ranks_file import RANKS_FILE
 from bpe_spark.tokenizer.sentencepiece_model import MODEL_FILE
 from bpe_spark.tokenizer.user_tokens import user_tokens_of
 
@@ -27,7 +32,7 @@ class Loaded(NamedTuple):
     with_template: Encode | None = None
 
 
-class Reader(NamedTuple):
+class Library(NamedTuple):
     name: str
     package: str
     file: str
@@ -36,18 +41,13 @@ class Reader(NamedTuple):
     """If not, the texts that spell one are left out."""
 
 
-def in_tokenizers(spec: Json, add_special_tokens: bool) -> Encode:
-    """Without the file's padding and truncation, which are the caller's to choose."""
-    tokenizer = ready_to_encode(load_in_tokenizers(spec | {"padding": None, "truncation": None}))
-    return lambda texts: [
-        list(each.ids)
-        for each in tokenizer.encode_batch(texts, add_special_tokens=add_special_tokens)
-    ]
-
-
 def _tokenizers(folder: Folder, spec: Json) -> Loaded:
-    way_out = "Its versions differ on a few rare characters, and 0.23 gives these ids."
-    return Loaded(in_tokenizers(spec, add_special_tokens=False), way_out)
+    tokenizer = ready_to_encode(load_in_tokenizers(spec | UNCUT))
+
+    def encode(texts: list[str]) -> list[list[int]]:
+        return [list(each.ids) for each in tokenizer.encode_batch(texts, add_special_tokens=False)]
+
+    return Loaded(encode, "Its versions differ on a few rare characters, and 0.23 gives these ids.")
 
 
 def _auto_tokenizer(folder: Folder, spec: Json) -> Loaded:
@@ -62,6 +62,7 @@ def _auto_tokenizer(folder: Folder, spec: Json) -> Loaded:
 
     def encode(add_special_tokens: bool) -> Encode:
         options = {"add_special_tokens": add_special_tokens, "verbose": False}
+        options |= {"return_attention_mask": False, "return_token_type_ids": False}
         return lambda texts: tokenizer(texts, **options)["input_ids"]
 
     way_out = "Make the folder's other files, such as tokenizer_config.json, agree with it."
@@ -93,11 +94,11 @@ def _sentencepiece(folder: Folder, spec: Json) -> Loaded:
     return Loaded(SentencePieceProcessor(model_proto=folder.files[MODEL_FILE]).encode, _STALE)
 
 
-READERS = (
-    Reader("AutoTokenizer", "transformers", SPEC, _auto_tokenizer),
-    Reader("tokenizers", "tokenizers", SPEC, _tokenizers),
-    Reader("tiktoken", "tiktoken", RANKS_FILE, _tiktoken, finds_special_tokens=False),
-    Reader(
+LIBRARIES = (
+    Library("AutoTokenizer", "transformers", SPEC, _auto_tokenizer),
+    Library("tokenizers", "tokenizers", SPEC, _tokenizers),
+    Library("tiktoken", "tiktoken", RANKS_FILE, _tiktoken, finds_special_tokens=False),
+    Library(
         "SentencePiece", "sentencepiece", MODEL_FILE, _sentencepiece, finds_special_tokens=False
     ),
 )
