@@ -37,6 +37,12 @@ _LOCAL = {
     # Local workers print to the user's terminal, and pyspark warns there of pandas 3.
     "spark.executorEnv.PYTHONWARNINGS": "ignore",
 }
+_CLUSTER = {
+    # Or a stage would wait for the tasks that a slow executor has begun. Spark looks for them only
+    # once this share of tasks is done, and on a small cluster one executor may hold half.
+    "spark.speculation": "true",
+    "spark.speculation.quantile": "0.5",
+}
 # In local mode the JVM only schedules tasks and passes blocks along, so a quick start beats all.
 # Verifying the classes in Spark's jars would be a fifth of that start.
 _QUICK = (
@@ -70,7 +76,7 @@ def context(master: str | None, submitted: bool) -> Iterator[SparkContext]:
     conf = SparkConf()
     master = master or conf.get("spark.master")
     conf.setMaster(master)
-    for name, value in (_ANYWHERE | (_LOCAL if is_local(master) else {})).items():
+    for name, value in (_ANYWHERE | (_LOCAL if is_local(master) else _CLUSTER)).items():
         conf.setIfMissing(name, value)
     if not submitted:
         conf.setAppName("bpe-spark").set("spark.ui.showConsoleProgress", "false")
@@ -88,8 +94,10 @@ def context(master: str | None, submitted: bool) -> Iterator[SparkContext]:
         except ValueError:  # The caller has a context, though no session. It is not ours to stop.
             started = SparkContext.getOrCreate()
         except Exception as error:
-            cause = getattr(error, "java_exception", error)
-            raise BpeSparkError(f"Spark did not start on {master}: {first_line(cause)}") from None
+            cause = first_line(getattr(error, "java_exception", error))
+            if "getSubject is" in cause:  # Under spark-submit, which has chosen the Java.
+                cause = "its Hadoop cannot run on Java 23 or newer. Set JAVA_HOME to a Java 17."
+            raise BpeSparkError(f"Spark did not start on {master}: {cause}") from None
         yield started
 
 
