@@ -25,7 +25,7 @@ _LOW_HALF = 0xFFFFFFFF
 
 
 class DeviceTables(NamedTuple):
-    model: merging.Model
+    model: merging.MergeTables
     cuts: merging.CutTables
     automata: list[Automaton]
 

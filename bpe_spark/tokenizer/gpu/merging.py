@@ -33,7 +33,7 @@ _spell_bytes, _spell_points = on_device(spell_bytes), on_device(spell_points)
 _find_pair, _may_join = on_device(find_pair), on_device(may_join)
 
 
-class Model(NamedTuple):
+class MergeTables(NamedTuple):
     """`BpeTables` as the helpers take them. Each has one type, so a kernel is compiled once."""
 
     singles: DeviceArray
@@ -57,7 +57,7 @@ class CutTables(NamedTuple):
     ascii_cuts: DeviceArray
 
 
-def laid_out(tables: BpeTables) -> tuple[Model, CutTables]:
+def laid_out(tables: BpeTables) -> tuple[MergeTables, CutTables]:
     """Still in the host's memory. What the tokenizer lacks is there too, as an empty array."""
 
     def opened(pilots: Any, slots: Any) -> tuple[Any, ...]:
@@ -66,7 +66,7 @@ def laid_out(tables: BpeTables) -> tuple[Model, CutTables]:
     no_bytes, no_ids = np.empty(0, np.uint8), np.empty(0, np.uint32)
     byte_ids, unknown, fused = tables.unknown
     trie, whole_ids = tables.whole or (None, no_ids)
-    model = Model(
+    model = MergeTables(
         tables.alphabet.singles,
         opened(*tables.ranks),
         (tables.symbols, *tables.symbols.shape, byte_ids, int(unknown), fused),
@@ -122,7 +122,7 @@ def mark_runs(
 
 
 @device_helper
-def _whole_token(model: Model, text: DeviceArray, begins: DeviceArray, at: int) -> int:
+def _whole_token(model: MergeTables, text: DeviceArray, begins: DeviceArray, at: int) -> int:
     """Which of the tokens that are taken whole is the word from `at`, or `NO_MATCH`."""
     node = int64(ROOT)
     while node:
@@ -135,7 +135,7 @@ def _whole_token(model: Model, text: DeviceArray, begins: DeviceArray, at: int) 
 
 @device_kernel
 def uncut_whole_words(
-    size: int, model: Model, text: DeviceArray, begins: DeviceArray, marks: DeviceArray
+    size: int, model: MergeTables, text: DeviceArray, begins: DeviceArray, marks: DeviceArray
 ) -> None:
     """Make one run of each word that is a token whatever the merges say."""
     for start in range(cuda.grid(1), size, cuda.gridsize(1)):
@@ -148,7 +148,7 @@ def uncut_whole_words(
 
 @device_helper
 def _spell(
-    model: Model, text: DeviceArray, at: int, end: int, points: DeviceArray, ids: DeviceArray
+    model: MergeTables, text: DeviceArray, at: int, end: int, points: DeviceArray, ids: DeviceArray
 ) -> int:
     """Write the `ids` that merging starts from, and return their number. `points` is scratch."""
     if model.starts_as_bytes:
@@ -185,7 +185,7 @@ def _merge(ranks: Any, ids: DeviceArray, count: int, priorities: DeviceArray) ->
 @device_kernel
 def merge_runs(
     runs: int,
-    model: Model,
+    model: MergeTables,
     text: DeviceArray,
     begins: DeviceArray,
     size: int,
