@@ -11,7 +11,7 @@ from pathlib import Path
 import engine_checks
 import faults
 import pytest
-from faults import FLAGS, OPTIONS, SHUFFLED, tokenizer_files
+from faults import OPTIONS, SHUFFLED, tokenizer_files
 from s3_server import ACCESS_KEY, SECRET_KEY, serving
 from standalone import connect_server, free_port
 
@@ -141,7 +141,10 @@ def test_sparks_own_variable_selects_the_server(corpus, tmp_path):
 
 def test_master_ships_the_package_and_keeps_its_token_to_itself(url, corpus, expected, tmp_path):
     master = f"--master={url}/;user_id=a-secret"
-    done = client(tmp_path, "-m", "bpe_spark", "train", corpus, "-o", ".", "-q", master, *FLAGS)
+    # With no --partitions the server is asked for its cores, and a small budget makes shuffles.
+    main = "import faults, bpe_spark.cli\nwith faults.small_budget(): bpe_spark.cli.main()"
+    size = f"--vocab-size={OPTIONS['vocab_size']}"
+    done = client(tmp_path, "-c", main, "train", corpus, "-o", ".", "-q", master, size)
     assert (done.returncode, done.stderr) == (0, "")
     assert tokenizer_files(tmp_path) == tokenizer_files(expected)
     assert "a-secret" not in (tmp_path / "run.json").read_text()

@@ -98,12 +98,10 @@ class Connect(SparkEngine):
     @cached_property
     def _parallelism(self) -> int:
         """A range that is given no number of partitions gets Spark's default one."""
-        from pyspark.sql.functions import spark_partition_id
-
+        # In SQL: `pyspark.sql.functions` needs a JVM unless the whole process is on Connect.
+        partitions = self._spark.range(1 << 16).selectExpr("spark_partition_id()")
         with self.running(Job("counting cores", 0, 0)):
-            return len(
-                set(self._spark.range(1 << 16).select(spark_partition_id()).distinct().collect())
-            )
+            return partitions.distinct().count()
 
     @cached_property
     def _settings(self) -> dict[str, str]:
