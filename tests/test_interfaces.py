@@ -44,6 +44,11 @@ def test_every_format_and_interface_agrees(train, spark, tmp_path):
         (rows, {}),
         (frame, {}),
         (pa.table({"text": rows}), {}),
+        (frame["text"].fillna(float("nan")), {}),
+        (pd.DataFrame(rows), {"text_column": "0"}),
+        ([{"id": 1, "text": row} for row in rows], {}),
+        ([frame[:50], frame[50:]], {}),
+        (pa.table({"text": rows}).to_reader(20), {}),
         ({"one": rows[:50], "two": iter(rows[50:])}, {}),
     ]:
         assert train(inputs, partitions=3, **options).spec == wanted.spec, inputs
@@ -112,6 +117,21 @@ def test_a_wrong_call_names_the_function_and_the_keyword_that_was_meant():
         bpe_spark.train("corpus.txt", vocab_sze=300)
     with pytest.raises(TypeError, match=r"^encode\(\): missing .* 'tokenizer'"):
         bpe_spark.encode("corpus.txt")
+
+
+def test_a_mistaken_kind_of_input_is_named(train, corpus, capsys):
+    train(iter([str(corpus)] * 2), vocab_size=260)
+    assert "is the name of a file, but is read as a document" in capsys.readouterr().err
+    for options, message in [
+        ({"inputs": "".join(LINES)}, r"^the input .{,40} is not a path.*iter\(\[text\]\)"),
+        ({"inputs": [str(corpus), pd.DataFrame({"text": LINES})]}, "as a dict"),
+        ({"counts": {"figs": 3}}, "cannot be this dict. Give Parquet"),
+        ({"counts": pd.DataFrame({"word": ["a"], "count": [1]})}, "or a Spark DataFrame"),
+        ({"counts": "words.tsv"}, "cannot be TSV"),
+        ({"inputs": {1: corpus}, "weights": {2: 3}}, "names '2', but the inputs are: 1"),
+    ]:
+        with pytest.raises(BpeSparkError, match=message):
+            train(**options)
 
 
 def test_a_switch_takes_no_text(train, corpus):

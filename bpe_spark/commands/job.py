@@ -19,7 +19,14 @@ from bpe_spark.settings.requests import CountRequest, PruneRequest, TrainRequest
 from bpe_spark.settings.text import TextOptions
 from bpe_spark.settings.training import TrainOptions
 from bpe_spark.stages.languages import Languages, open_languages
-from bpe_spark.stages.sources import Source, named_inputs, open_sources, paths_in, session_of
+from bpe_spark.stages.sources import (
+    Source,
+    named_counts,
+    named_inputs,
+    open_sources,
+    paths_in,
+    session_of,
+)
 from bpe_spark.stages.word_table import WordTable, commit_table, count_sources
 from bpe_spark.storage.checkpoints import Checkpoints, remove_unrecorded
 from bpe_spark.storage.files import Storage
@@ -111,7 +118,7 @@ def open_job(
 ) -> Iterator[Job]:
     """Open and check the inputs and the model, and claim `work_folder` in the output."""
     folder, parent = output_folder(request), request.train.parent
-    inputs, counts = named_inputs(request.inputs, request.text_column), named_inputs(request.counts)
+    inputs, counts = named_inputs(request.inputs, request.text_column), named_counts(request.counts)
     parity = request if isinstance(request, TrainRequest) and request.has_languages else None
     with open_engine(request.spark or session_of(inputs + counts), request.master) as engine:
         others = (parent, request.train.chat_template, parity and parity.parity)

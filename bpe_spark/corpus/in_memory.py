@@ -1,6 +1,6 @@
-"""The texts of a table in this process: Arrow's, pandas's, polars's or the `datasets` library's."""
+"""The texts of an iterable or a table in this process: Arrow's, pandas's, polars's, `datasets`'."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice
 from typing import Any
@@ -17,12 +17,33 @@ _WHERE = "the table"
 _ROWS_AT_ONCE = 1000
 
 
-def is_table(value: Any) -> bool:
+def texts_of(value: Any, options: ReadOptions) -> Iterator[Any]:
+    """Texts, or arrays of them, for `spool`. A wrong column is refused at once.
+
+    `value` is a table, or an iterable of texts, of records, or of the parts of a table.
+    """
+    if _is_table(value):
+        return _texts_of_table(value, options)
+    first, items = peek(_values(value) if hasattr(value, "notna") else value)
+    if _is_table(first):
+        return chain.from_iterable(
+            _texts_of_table(each, options) if _is_table(each) else [each] for each in items
+        )
+    return _texts_of_records(items, options) if isinstance(first, Mapping) else items
+
+
+def peek(values: Iterable[Any]) -> tuple[Any, Iterator[Any]]:
+    """The first of `values`, or None, and an iterator over them all."""
+    rest = iter(values)
+    head = list(islice(rest, 1))
+    return head[0] if head else None, chain(head, rest)
+
+
+def _is_table(value: Any) -> bool:
     return hasattr(value, "columns") or hasattr(value, "column_names")
 
 
-def texts_of_table(table: Any, options: ReadOptions) -> Iterator[Any]:
-    """Texts, or arrays of them, for `spool`. A wrong column is refused at once."""
+def _texts_of_table(table: Any, options: ReadOptions) -> Iterator[Any]:
     if isinstance(table, pa.Table | pa.RecordBatch):
         check_text(table.schema, _WHERE, options)
         batches = pa.table(table).to_batches(_ROWS_AT_ONCE)
@@ -30,14 +51,19 @@ def texts_of_table(table: Any, options: ReadOptions) -> Iterator[Any]:
     paths = options.text_columns
     names = table.column_names if hasattr(table, "column_names") else list(table.columns)
     if names is None:  # A data set that is streamed knows its columns only from its rows.
-        rows = iter(table)
-    elif not (holders := text_holders(names, options)):
-        raise no_column(_WHERE, paths, names, options)
-    elif len(paths) == 1 and paths[0] in holders:
-        return _texts(_values(table[paths[0]]), partial(text_at, path=None), paths)
-    else:
-        columns = (_values(table[name]) for name in holders)
-        rows = (dict(zip(holders, row, strict=True)) for row in zip(*columns, strict=True))
+        return _texts_of_records(iter(table), options)
+    labels = {str(name): name for name in names}  # pandas numbers columns that have no name.
+    if not (holders := text_holders(list(labels), options)):
+        raise no_column(_WHERE, paths, labels, options)
+    columns = [_values(table[labels[name]]) for name in holders]
+    if len(paths) == 1 and paths[0] in holders:
+        return _texts(columns[0], partial(text_at, path=None), paths)
+    rows = (dict(zip(holders, row, strict=True)) for row in zip(*columns, strict=True))
+    return _texts_of_records(rows, options)
+
+
+def _texts_of_records(rows: Iterator[Any], options: ReadOptions) -> Iterator[str | None]:
+    paths = options.text_columns
     head = list(islice(rows, _ROWS_AT_ONCE))
     fields = dict.fromkeys(field for row in head for field in fields_along(row, paths))
     if head and fields.keys().isdisjoint(paths):

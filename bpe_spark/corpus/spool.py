@@ -107,6 +107,8 @@ def _refusal(index: int, text: Any, error: Exception) -> BpeSparkError:
     way_out = "Pass strings, or lists of strings"
     if isinstance(text, Mapping):
         way_out = 'Pass one column, as in dataset["text"]'
+    elif hasattr(text, "columns"):
+        way_out = "Pass inputs of different kinds as a dict, by name"
     elif isinstance(text, bytes | bytearray):
         way_out = "Decode it first"
     return BpeSparkError(

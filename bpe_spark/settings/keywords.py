@@ -35,7 +35,8 @@ def checked(keyword: str, value: Any, annotation: Any) -> Any:
     kinds = [get_origin(each) or each for each in choices if each is not NoneType]
     if not any(_is_of(kind, value) for kind in kinds):
         wanted = " or ".join(_NAMES[kind] for kind in kinds)
-        raise BpeSparkError(f"`{keyword}` must be {wanted}, not {short_repr(value)}.")
+        shown = " ".join(short_repr(value).split())
+        raise BpeSparkError(f"`{keyword}` must be {wanted}, not {shown}.")
     return value
 
 

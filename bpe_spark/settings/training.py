@@ -130,7 +130,9 @@ class TrainOptions(Origin):
     @property
     def sizes(self) -> list[int]:
         given = _USUAL_SIZE if self.vocab_size is None else self.vocab_size
-        sizes = list(given) if isinstance(given, Sequence) else [given]
+        sizes = (
+            list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+        )
         for size in sizes:
             require_whole("vocab_size", size, 1)
         return sorted({int(size) for size in sizes})

@@ -3,12 +3,12 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from fractions import Fraction
 from functools import cache
-from itertools import chain, islice
 from math import ceil
+from reprlib import repr as short_repr
 from typing import Any
 
 import pyarrow as pa
@@ -16,7 +16,7 @@ import pyarrow as pa
 from bpe_spark.corpus.columns import Route, check_text, text_holders
 from bpe_spark.corpus.documents import no_column
 from bpe_spark.corpus.files import InputFile, MissingInputError, find_files
-from bpe_spark.corpus.in_memory import is_table, texts_of_table
+from bpe_spark.corpus.in_memory import peek, texts_of
 from bpe_spark.corpus.names import Name
 from bpe_spark.corpus.reader import checked_files
 from bpe_spark.corpus.spool import spool
@@ -32,6 +32,7 @@ from bpe_spark.storage.workspace import Workspace
 
 _WORDS = ReadOptions(input_format="parquet", text_column="word")
 _LONGEST_PATH = 4096
+_COUNTS_WANTED = "Give Parquet, or a Spark DataFrame, with the columns `word` and `count`."
 
 
 @dataclass(frozen=True)
@@ -150,6 +151,15 @@ def named_inputs(inputs: Any, text_column: str | Sequence[str] = "text") -> list
     return [("DataFrame" if is_frame(whole) else "texts", whole)]
 
 
+def named_counts(counts: Any) -> list[tuple[str, Any]]:
+    """As `named_inputs`, for word counts, which are never an iterable."""
+    with suppress(BpeSparkError):  # Its message would be of texts.
+        named = named_inputs(counts)
+        if all(is_frame(each) or isinstance(each, list) for _, each in named):
+            return named
+    raise BpeSparkError(f"--counts cannot be this {type(counts).__name__}. {_COUNTS_WANTED}")
+
+
 def _has_splits(value: Any) -> bool:
     """Whether it is one of the `datasets` library's dicts of `train`, `test` and the like."""
     return any(kind.__name__.endswith("DatasetDict") for kind in type(value).__mro__)
@@ -172,17 +182,18 @@ def _one_input(value: Any, options: ReadOptions) -> Any:
             f"an input is a Spark {type(value).__name__}. Pass a DataFrame, and name the column "
             "of its text with --text-column."
         )
+    if isinstance(value, str) and value and not _is_path(value):
+        raise BpeSparkError(
+            f"the input {short_repr(value)} is not a path. If it is a document, pass iter([text])."
+        )
     if isinstance(value, str | os.PathLike):
         return [os.fspath(value)]
     if isinstance(value, list | tuple) and all(map(_is_path, value)):
         return [os.fspath(path) for path in value]
     if not isinstance(value, Iterable) and not hasattr(value, "__getitem__"):
         raise BpeSparkError(f"an input is {value!r}. Give paths, a DataFrame or an iterable.")
-    texts = texts_of_table(value, options) if is_table(value) else iter(value)
-    head = list(islice(texts, 1))
-    if head and isinstance(head[0], os.PathLike):
-        return sorted(os.fspath(path) for path in chain(head, texts))
-    return chain(head, texts)
+    first, texts = peek(texts_of(value, options))
+    return sorted(map(os.fspath, texts)) if isinstance(first, os.PathLike) else texts
 
 
 def require_input(inputs: Sequence[tuple[str, Any]]) -> None:
@@ -239,7 +250,7 @@ def open_source(
             raise no_column("the DataFrame", [column], value.columns, options)
         return Source(name, options, frame=value, description="a DataFrame")
     if not isinstance(value, list):
-        return Source(name, options, texts=value, description="an iterable of texts")
+        return _open_texts(name, value, options)
     for output in set(real_locations(outputs)) & set(
         real_locations([absolute(x) for x in value if x])
     ):
@@ -263,6 +274,18 @@ def open_source(
     )
 
 
+def _open_texts(name: str, texts: Iterable[Any], options: ReadOptions) -> Source:
+    """Warns of an iterable of paths, such as `glob.iglob` gives, or a set of them."""
+    first, texts = peek(texts)
+    warnings = []
+    if isinstance(first, str) and re.search(r"[./]", first) and os.path.isfile(first):  # noqa: PTH113 (A text may be too long.)
+        warnings.append(
+            f"the first text, {first!r}, is the name of a file, but is read as a document. "
+            "To read files, pass a list of nothing but paths."
+        )
+    return Source(name, options, texts=texts, description="an iterable of texts", warnings=warnings)
+
+
 def text_routes(frame: Any, options: ReadOptions) -> list[Route]:
     """How `--text-column` leads to a DataFrame's text. Refuses a DataFrame in which it does not."""
     from bpe_spark.engine.spark.frames import column_type
@@ -280,8 +303,11 @@ def _may_be_sentence(path: str) -> bool:
 
 
 def _open_counts(name: str, value: Any, storage: Storage) -> Source:
-    if not is_frame(value) and not isinstance(value, list):
-        raise BpeSparkError("counts must be Parquet, or a Spark DataFrame, of `word` and `count`.")
+    for path in value if isinstance(value, list) else ():
+        if (form := Name.of(path).format) in ("csv", "tsv", "jsonl"):
+            raise BpeSparkError(
+                f"--counts cannot be {form.upper()}, as {path} is. {_COUNTS_WANTED}"
+            )
     if isinstance(value, list) and len(value) == 1:
         folder = absolute(value[0])
         if storage.size(folder) is None and (stored := read_counts(storage, folder)):
@@ -308,10 +334,14 @@ def _weights(names: list[str], given: Mapping[Any, Any] | Sequence[Any]) -> list
 
 def by_input(flag: str, given: Mapping[Any, Any], names: Sequence[str]) -> dict[str, Any]:
     """`given`, by names without a last slash. Each must be that of an input."""
-    by_name = {os.fspath(name).rstrip("/"): value for name, value in given.items()}
+    by_name = {_name_of(name).rstrip("/"): value for name, value in given.items()}
     for name in by_name.keys() - {name.rstrip("/") for name in names}:
         raise BpeSparkError(f"{flag} names {name!r}, but the inputs are: {', '.join(names)}.")
     return by_name
+
+
+def _name_of(key: Any) -> str:
+    return os.fspath(key) if isinstance(key, os.PathLike) else str(key)
 
 
 @contextmanager
