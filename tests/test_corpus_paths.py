@@ -117,6 +117,19 @@ def test_tables_in_memory(make_table):
         named_inputs(make_table(ROWS), "translation.fr")
 
 
+def test_a_data_set_gives_the_texts_that_its_rows_show():
+    import datasets
+
+    data = datasets.Dataset.from_dict({"text": ["figs", None, "plums"] * 900, "id": range(2700)})
+    shouted = data.with_transform(lambda rows: {"text": [t and t.upper() for t in rows["text"]]})
+    for each in (data, data.shuffle(0).select(range(1500)), shouted, data.to_iterable_dataset()):
+        ((_, given),) = named_inputs(each)
+        texts = pa.concat_arrays(batches_of(given)).to_pylist()
+        assert texts == [row["text"] or "" for row in each]
+        ((_, column),) = named_inputs(each["text"], "other")
+        assert pa.concat_arrays(batches_of(column)).to_pylist() == texts
+
+
 def test_data_frames(spark, train, tmp_path):
     frame = spark.createDataFrame(ROWS, SCHEMA).coalesce(1)
     for column, texts in TEXTS.items():

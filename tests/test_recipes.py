@@ -76,7 +76,7 @@ def test_the_chat_template_and_the_length_reach_both_transformers(train, tmp_pat
     made = [train(iter(TEXTS), output=f, model=f.name, **options, **users) for f in folders[:3]]
     (other := tmp_path / "other.jinja").write_text("{{ messages[0].content }}!")
     more = {"chat_template": other, "user_tokens": ["<tr>"], "add_tokens": 20}
-    made.append(train(iter(TEXTS), output=folders[3], base=folders[0], vocab_size=30_000, **more))
+    made.append(train(iter(TEXTS), output=folders[3], base=folders[0], vocab_size=None, **more))
     texts = ["<tr><td>a     b▁ </td>", " a"]
     for described in in_both_transformers(folders, texts):
         assert [each["chat"] for each in described] == ["<user>é"] * 3 + ["a!"]

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -145,7 +146,9 @@ def versions() -> Json:
 
 
 def _version(package: str) -> str | None:
+    if package == "pyspark" and package in sys.modules:  # spark-submit puts its own first.
+        return str(sys.modules[package].__version__)
     try:
         return metadata.version(package)
-    except metadata.PackageNotFoundError:  # spark-submit brings its own pyspark, as a zip.
+    except metadata.PackageNotFoundError:
         return None

@@ -24,6 +24,9 @@ def texts_of(value: Any, options: ReadOptions) -> Iterator[Any]:
     """
     if _is_table(value):
         return _texts_of_table(value, options)
+    # What `dataset["text"]` gives since `datasets` 4.
+    if _stores_strings(getattr(value, "source", None), getattr(value, "column_name", "")):
+        return _texts_of_table(value.source, ReadOptions(text_column=value.column_name))
     first, items = peek(_values(value) if hasattr(value, "notna") else value)
     if _is_table(first):
         return chain.from_iterable(
@@ -52,6 +55,9 @@ def _texts_of_table(table: Any, options: ReadOptions) -> Iterator[Any]:
     names = table.column_names if hasattr(table, "column_names") else list(table.columns)
     if names is None:  # A data set that is streamed knows its columns only from its rows.
         return _texts_of_records(iter(table), options)
+    if len(paths) == 1 and _stores_strings(table, paths[0]):
+        parts = table.select_columns(paths[0]).with_format("arrow").iter(_ROWS_AT_ONCE)
+        return (part.column(0) for part in parts)
     labels = {str(name): name for name in names}  # pandas numbers columns that have no name.
     if not (holders := text_holders(list(labels), options)):
         raise no_column(_WHERE, paths, labels, options)
@@ -60,6 +66,16 @@ def _texts_of_table(table: Any, options: ReadOptions) -> Iterator[Any]:
         return _texts(columns[0], partial(text_at, path=None), paths)
     rows = (dict(zip(holders, row, strict=True)) for row in zip(*columns, strict=True))
     return _texts_of_records(rows, options)
+
+
+def _stores_strings(table: Any, column: str) -> bool:
+    """Whether a `datasets.Dataset` gives `column` as it is stored, so that Arrow's runs will do.
+
+    They are over ten times as quick to read as its rows.
+    """
+    if not isinstance(form := getattr(table, "format", None), dict) or form["type"] == "custom":
+        return False
+    return getattr(table.features.get(column), "dtype", None) in ("string", "large_string")
 
 
 def _texts_of_records(rows: Iterator[Any], options: ReadOptions) -> Iterator[str | None]:

@@ -118,7 +118,11 @@ class PruneRequest(TokenizerRequest):
 
     tokenizer: Annotated[
         str | PathLike[str],
-        Option("The tokenizer to shrink: a path or a Hugging Face name.", "TOKENIZER"),
+        Option(
+            "The tokenizer to shrink: a path or a Hugging Face name.",
+            "TOKENIZER",
+            flags="--tokenizer -t",
+        ),
     ]
     vocab_size: Annotated[
         int | Sequence[int],

@@ -19,7 +19,12 @@ class EncodeRequest(CorpusRequest, EncodeOptions):
     """Encode files, folders or globs into shards of ids. The same command resumes it."""
 
     tokenizer: Annotated[
-        Any, Option("A tokenizer.json, its folder, or a Hugging Face name.", "PATH|NAME")
+        Any,
+        Option(
+            "A tokenizer.json, its folder, or a Hugging Face name.",
+            "PATH|NAME",
+            flags="--tokenizer -t",
+        ),
     ]
     append: Annotated[bool, Option("Add the input files that the finished shards lack.")] = False
     device: Annotated[
@@ -64,5 +69,7 @@ class DecodeRequest(Request):
             unset="all",
         ),
     ] = None
-    tokenizer: Annotated[str | None, Option("For shards that keep none.", "PATH|NAME")] = None
+    tokenizer: Annotated[
+        str | None, Option("For shards that keep none.", "PATH|NAME", flags="--tokenizer -t")
+    ] = None
     jsonl: Annotated[bool, Option("Print JSON Lines, with each document's number and ids.")] = False

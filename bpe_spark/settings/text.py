@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.settings.checks import require, require_choice, require_whole
+from bpe_spark.settings.checks import require, require_choice, require_filled, require_whole
 from bpe_spark.settings.option import Option
 
 MODELS = ("byte-bpe", "char-bpe", "wordpiece", "unigram")
@@ -115,6 +115,7 @@ class TextOptions:
         for name, most in _MOST.items():
             given = getattr(self, name)
             require((given or 0) <= most, name, given, f"at most {most:,}")
+        require_filled(self, "pattern")
         _require_texts("pattern", self.patterns)
         _require_texts("special_token", self.special_tokens)
         _require_texts("special_token", self.specials)

@@ -7,7 +7,7 @@ from os import PathLike
 from typing import Annotated
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.settings.checks import flag, require, require_whole
+from bpe_spark.settings.checks import flag, require, require_filled, require_whole
 from bpe_spark.settings.option import Option
 from bpe_spark.settings.text import TextOptions
 
@@ -54,6 +54,9 @@ class Origin:
         Option("A tokenizer of which to keep all but the vocabulary.", "TOKENIZER"),
     ] = None
 
+    def __post_init__(self) -> None:
+        require_filled(self, "base", "like")
+
     @property
     def parent(self) -> str | PathLike[str] | None:
         return self.base or self.like
@@ -99,11 +102,19 @@ class TrainOptions(Origin):
     ] = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        require_filled(self, "chat_template", "superword_pattern")
         require(self.sizes, "vocab_size", self.vocab_size, "one or more sizes")
         small = self.sizes[-1] <= MAX_VOCAB_SIZE
         require(small, "vocab_size", self.vocab_size, f"at most {MAX_VOCAB_SIZE:,}")
         require_whole("min_frequency", self.min_frequency, 0)
         require_whole("max_token_length", self.max_token_length, 1)
+        require(
+            (self.max_token_length or 0) < 2**63,
+            "max_token_length",
+            self.max_token_length,
+            "under 2**63",
+        )
         require_whole("superword_from", self.superword_from, 1)
         require_whole("model_max_length", self.model_max_length, 1)
         require_whole("add_tokens", self.add_tokens, 1)
