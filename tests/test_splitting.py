@@ -310,6 +310,18 @@ def test_many_added_tokens_are_all_found():
     assert segments.followers.tolist() == [*range(100_000), -1, -1]
 
 
+def test_long_added_tokens_that_share_beginnings_are_found_leftmost_and_longest():
+    rng = random.Random(0)
+    for _ in range(200):
+        stem = "".join(rng.choices("ab", k=rng.choice([3, 40, 100])))
+        cuts = (rng.randint(1, len(stem)) for _ in range(rng.randint(1, 6)))
+        tokens = list(dict.fromkeys(stem[:cut] + rng.choice(["", "a", "cb" * 20]) for cut in cuts))
+        text = "".join(token[: rng.choice([-1, None])] for token in rng.choices(tokens, k=8))
+        found = regex.findall("|".join(sorted(tokens, key=len, reverse=True)), text)
+        segments = Splitter(SplitSettings((), tuple(tokens))).segments(pa.array([text]))
+        assert segments.followers.tolist() == [*map(tokens.index, found), -1]
+
+
 def test_a_long_document_splits_on_regex_as_a_whole():
     documents, pattern = ["abc abd aa" * 500, "", "c"], resolve(UNCOMPILED[0])
     assert words_of(documents, pattern) == expected(documents, pattern)

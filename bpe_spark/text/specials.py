@@ -9,7 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, load64, lowest_bit, pointer
+from bpe_spark.kernels.jit import (
+    Array,
+    Pointer,
+    common_prefix,
+    helper,
+    int64,
+    kernel,
+    load64,
+    lowest_bit,
+    pointer,
+)
 from bpe_spark.kernels.words import offsets_of
 from bpe_spark.text.characters import previous
 from bpe_spark.text.dialect import WORD_CHARACTER
@@ -31,11 +41,13 @@ TAKES_SPACE_BEFORE, TAKES_SPACE_AFTER, SINGLE_WORD, LEFT_AS_TEXT = 1, 2, 4, 8
 
 # The trie is a hash table of edges. A slot holds a node's number and a byte, and below those the
 # number + 1 of the token that ends there. The edge in slot i leads to node `_FIRST_NODE` + i.
+# A token's edges stop where no other token shares them. Its tail is compared with the text.
 _ROOT, _FIRST_NODE = 1, 2
 _TOKEN_BITS = 24
 _TOKEN_MASK = (1 << _TOKEN_BITS) - 1
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64
 _FILTER_BITS = 64  # For each token, so about one place in 100 passes the filter by chance.
+_COMPARED_AT_ONCE = 32  # By `common_prefix`.
 _BYTES_A_TOKEN = 16  # Room is first made for a token in every so many bytes of text.
 
 
@@ -63,7 +75,7 @@ class AddedTokens:
         if marked:
             kinds = np.where(np.arange(len(kinds)) == ord(" "), 0, kinds)
         self.sieve = sieve_of(spelling[0] for spelling in spellings)
-        tables = (*_filter(spellings), _trie(spellings), np.array(flags, np.uint8), kinds)
+        tables = (*_filter(spellings), *_trie(spellings), np.array(flags, np.uint8), kinds)
         self._tables = (self.sieve, *tables)
 
     def cut(self, segments: Segments) -> Segments:
@@ -113,13 +125,14 @@ def _may_start(text: Pointer, at: int, widths: Pointer, bits: Pointer, mask: int
     return bits[bit >> 3] >> (bit & 7) & 1 != 0
 
 
-def _trie(spellings: Sequence[bytes]) -> Array:
+def _trie(spellings: Sequence[bytes]) -> tuple[Array, Array, Array]:
+    """Its slots, and the bytes and the offsets of the tokens."""
     data = np.frombuffer(bytearray().join(spellings), np.uint8)
     offsets = offsets_of(np.array(list(map(len, spellings))))
-    slots = np.zeros(1 << (8 * len(spellings)).bit_length(), np.int64)
+    slots = np.zeros(1 << (4 * len(spellings)).bit_length(), np.int64)
     while not _fill(data, offsets, slots):
         slots = np.zeros(2 * len(slots), np.int64)
-    return slots
+    return slots, data, offsets
 
 
 @helper
@@ -134,35 +147,61 @@ def _slot_of(slots: Pointer, mask: int, edge: int) -> int:
 @kernel
 def _fill(data: Array, offsets: Array, slots: Array) -> bool:
     """Put the tokens in the trie, unless that takes over half of the `slots`."""
-    used = 0
+    cell, mask, used = pointer(slots), len(slots) - 1, 0
     for token in range(len(offsets) - 1):
-        node, slot = _ROOT, 0
-        for at in range(int64(offsets[token]), int64(offsets[token + 1])):
-            edge = node << 8 | data[at]
-            slot = _slot_of(pointer(slots), len(slots) - 1, edge)
-            node = slot + _FIRST_NODE
-            if not slots[slot]:
-                slots[slot] = edge << _TOKEN_BITS
-                used += 1
-                if 2 * used > len(slots):
-                    return False
-        if not slots[slot] & _TOKEN_MASK:
-            slots[slot] |= token + 1
+        start, node = int64(offsets[token]), _ROOT
+        size = int64(offsets[token + 1]) - start
+        for depth in range(1, size + 1):
+            if 2 * (used + 2) > len(slots):
+                return False
+            edge = node << 8 | data[start + depth - 1]
+            slot = _slot_of(cell, mask, edge)
+            node, other = slot + _FIRST_NODE, (cell[slot] & _TOKEN_MASK) - 1
+            if not cell[slot]:
+                cell[slot], used = edge << _TOKEN_BITS | token + 1, used + 1
+                break
+            if other >= 0 and offsets[other] + depth < offsets[other + 1]:
+                # The other's tail began here. It now begins a byte later.
+                below = node << 8 | data[offsets[other] + depth]
+                cell[_slot_of(cell, mask, below)], used = below << _TOKEN_BITS | other + 1, used + 1
+                cell[slot], other = edge << _TOKEN_BITS, -1
+            if depth == size and other < 0:
+                cell[slot] |= token + 1
     return True
 
 
 @helper
-def _longest(text: Pointer, at: int, end: int, slots: Pointer, mask: int) -> tuple[int, int]:
-    """The longest token that starts at `text[at]`, or -1, and where it ends."""
-    token, stop, node = -1, at, _ROOT
+def _same(left: Pointer, left_at: int, right: Pointer, right_at: int, size: int) -> bool:
+    done = 0
+    while done + _COMPARED_AT_ONCE <= size:
+        if common_prefix(left, left_at + done, right, right_at + done) < _COMPARED_AT_ONCE:
+            return False
+        done += _COMPARED_AT_ONCE
+    while done < size and left[left_at + done] == right[right_at + done]:
+        done += 1
+    return done == size
+
+
+@helper
+def _longest(
+    text: Pointer, start: int, end: int, trie: tuple[Pointer, int, Pointer, Pointer]
+) -> tuple[int, int]:
+    """The longest token that starts at `text[start]`, or -1, and where it ends."""
+    slots, mask, spelled, bounds = trie
+    longest, stop, node, at = -1, start, _ROOT, start
     while at < end:
         slot = _slot_of(slots, mask, node << 8 | text[at])
         if not slots[slot]:
             break
-        node, at = slot + _FIRST_NODE, at + 1
-        if slots[slot] & _TOKEN_MASK:
-            token, stop = (slots[slot] & _TOKEN_MASK) - 1, at
-    return token, stop
+        node, at, token = slot + _FIRST_NODE, at + 1, (slots[slot] & _TOKEN_MASK) - 1
+        if token >= 0:
+            tail_at = int64(bounds[token]) + at - start
+            tail = int64(bounds[token + 1]) - tail_at
+            if at + tail <= end and _same(text, at, spelled, tail_at, tail):
+                longest, stop = token, at + tail
+            if tail:
+                break
+    return longest, stop
 
 
 @kernel
@@ -173,6 +212,8 @@ def _find(
     widths: Array,
     bits: Array,
     slots: Array,
+    spelled: Array,
+    bounds: Array,
     flags: Array,
     kinds: Array,
     found: Array,
@@ -185,6 +226,7 @@ def _find(
     text, kind_of, last = pointer(data), pointer(kinds), len(kinds) - 1
     width_of, hashes, mask = pointer(widths), pointer(bits), 8 * len(bits) - 1
     free, total = int64(offsets[0]), int64(offsets[-1])
+    trie = pointer(slots), len(slots) - 1, pointer(spelled), pointer(bounds)
     segment = count = passed = taken = 0
     for chunk in range(free, total, 64):
         maybe = sift(text, chunk, total, pointer(sieve))
@@ -196,7 +238,7 @@ def _find(
             while offsets[segment + 1] <= at:
                 segment += 1
             floor, end = int64(offsets[segment]), int64(offsets[segment + 1])
-            token, free = _longest(text, at, end, pointer(slots), len(slots) - 1)
+            token, free = _longest(text, at, end, trie)
             if token < 0:
                 continue
             flag, stop, taken = flags[token], free, max(taken, floor)

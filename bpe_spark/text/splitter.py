@@ -87,7 +87,10 @@ class SplitSettings:
 
 
 class Splitter:
-    """It pickles as its settings: each machine keeps the compiled tables on its own disk."""
+    """It pickles as its settings: each machine keeps the compiled tables on its own disk.
+
+    Threads may share one.
+    """
 
     def __init__(self, settings: SplitSettings) -> None:
         self.settings = settings
