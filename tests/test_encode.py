@@ -268,7 +268,7 @@ def test_a_dataframe_to_shards(spark, encode, out, ids):
         ({"keep_columns": ["id"]}, "plain text, which has no column 'id'"),
         ({"format": "npy"}, "`format` must be one of"),
         ({"shuffle": True}, "`shuffle` must be a seed"),
-        ({"output": None}, "only a DataFrame"),
+        ({"output": None}, "only a Spark DataFrame"),
     ],
 )
 def test_refused_before_any_work(encode, corpus, out, options, cause):

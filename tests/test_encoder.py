@@ -243,6 +243,11 @@ def test_bos_and_eos_add_one_token_each(name, bos, eos):
     assert encoded(Encoder(hub(name), bos=bos), texts) == [ids[:-1] for ids in both]
 
 
+def test_an_id_in_place_of_a_token_is_refused():
+    with pytest.raises(BpeSparkError, match="2 looks like an id"):
+        Encoder(small(), eos="2")
+
+
 def test_a_slice_and_no_documents():
     encoder = Encoder(small())
     ids, offsets = encoder.encode(pa.array(["one", " two", " three"])[1:2])

@@ -115,9 +115,15 @@ class Encoder:
 
 
 def _id_of(role: str, token: str | None, vocab: Mapping[str, int], spec: Json) -> int | None:
-    if token is None or token in vocab:
-        return None if token is None else vocab[token]
+    if token is None:
+        return None
     added = list(dict.fromkeys(each["content"] for each in spec.get("added_tokens") or []))
+    if token.isdecimal() and token not in added:
+        raise BpeSparkError(
+            f"--{role} takes a token's text, such as '</s>', and {token} looks like an id."
+        )
+    if token in vocab:
+        return vocab[token]
     some = ", ".join(map(repr, added[:8])) + (", ..." if len(added) > 8 else "")
     way_out = f"Its special tokens are {some}" if added else "It has no special tokens"
     raise BpeSparkError(f"--{role} {token!r} is not in the tokenizer's vocabulary. {way_out}.")
@@ -136,8 +142,8 @@ class Kernels:
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is a thread's own."""
-        own = {"segmenter": copy(self.segmenter), "splitter": copy(self.splitter)}
-        return own | {"_added_ids": self._added_ids}
+        shared = {"splitter": self.splitter, "_added_ids": self._added_ids}
+        return shared | {"segmenter": copy(self.segmenter)}
 
     @cached_property
     def lines(self) -> LineCache:

@@ -80,7 +80,9 @@ def _open(request: EncodeRequest, given: list[tuple[str, Any]], storage: Storage
     ours = [folder] if folder else []
     source = open_source(name, value, request.read, storage, ours, wanted.keep_columns)
     if source.frame is None and folder is None:
-        raise BpeSparkError("only a DataFrame is encoded in place. Name a folder with --output.")
+        raise BpeSparkError(
+            "only a Spark DataFrame is encoded in place. Name a folder with --output."
+        )
     if source.texts is not None and wanted.keep_columns:
         raise BpeSparkError("only files and Spark DataFrames have columns to keep. Keep none.")
     if request.append and not source.files:
@@ -100,9 +102,10 @@ def _load(tokenizer: Any, storage: Storage, memory: int) -> Tokenizer:
         return tokenizer
     if isinstance(tokenizer, str | os.PathLike):
         return Tokenizer.load(tokenizer, storage=storage, memory=memory)
+    kind = f"{type(tokenizer).__module__}.{type(tokenizer).__name__}".removeprefix("builtins.")
     raise BpeSparkError(
-        f"the tokenizer is a {type(tokenizer).__name__}. Give a path, a Hugging Face name, or a "
-        "bpe_spark.Tokenizer."
+        f"the tokenizer is of type {kind}. Give a path, a Hugging Face name or a "
+        "bpe_spark.Tokenizer. Save another library's first, and give the path of that."
     )
 
 

@@ -22,6 +22,7 @@ from bpe_spark.tokenizer.encoder import Encoder
 # Appended shards must put a text on the side that earlier ones did, so this never changes.
 # It is out of the range of --seed, so that no --sample picks the same documents.
 _VALIDATION_SEED = 2**62 + 2
+_WAITING_IN_MEMORY = 4 << 20
 
 
 class Encoding(NamedTuple):
@@ -43,7 +44,7 @@ class Encoding(NamedTuple):
         if not self.validation:
             shards = self.form.write(task.workspace, (each.as_batch() for each in encoded))
             return Part(shards, tally, **found)
-        with tempfile.TemporaryFile(prefix="bpe-spark-") as file:
+        with tempfile.SpooledTemporaryFile(_WAITING_IN_MEMORY, prefix="bpe-spark-") as file:
             waiting = _Waiting(file)
             training = _hold_out(encoded, self.validation, waiting)
             shards = self.form.write(task.workspace, training, TRAIN)
@@ -74,21 +75,19 @@ class _Encoded(NamedTuple):
         return encoded_batch(*self)
 
     def sides(self, held_out: Array) -> tuple[pa.RecordBatch, pa.RecordBatch]:
-        """The rows that are not `held_out`, and those that are."""
+        """The rows that are not among the rising `held_out`, and those that are."""
         ids, offsets = np.empty_like(self.ids), np.empty(len(self.offsets) + 1, np.uint32)
-        kept_rows = _put_last(self.ids, self.offsets, np.flatnonzero(held_out), ids, offsets)
+        kept_rows = _put_last(self.ids, self.offsets, held_out, ids, offsets)
         kept, held = offsets[: kept_rows + 1], offsets[kept_rows + 1 :]
+        kept_columns = held_columns = self.rows
+        if self.rows.num_columns > 1:  # The text is not needed, and would be slow to take.
+            others = self.rows.set_column(0, "text", pa.nulls(self.rows.num_rows))
+            kept_columns = others.take(to_column(np.delete(np.arange(others.num_rows), held_out)))
+            held_columns = others.take(to_column(held_out))
         return (
-            encoded_batch(ids[: kept[-1]], kept, self._columns(~held_out)),
-            encoded_batch(ids[kept[-1] :], held, self._columns(held_out)),
+            encoded_batch(ids[: kept[-1]], kept, kept_columns),
+            encoded_batch(ids[kept[-1] :], held, held_columns),
         )
-
-    def _columns(self, chosen: Array) -> pa.RecordBatch:
-        """The kept columns of the `chosen` rows, after a stand-in for their text."""
-        if self.rows.num_columns == 1:
-            return self.rows
-        others = self.rows.set_column(0, "text", pa.nulls(self.rows.num_rows))
-        return others.take(to_column(np.flatnonzero(chosen)))
 
 
 @kernel
@@ -135,8 +134,8 @@ def _hold_out(
     """Yield the documents for training. A hash of its text decides each one's side."""
     for each in encoded:
         digests = hashes(*from_strings(each.rows.column(0)), _VALIDATION_SEED)
-        held_out = digests < np.uint64(share * 2**64)
-        if held_out.any():
+        held_out = np.flatnonzero(digests < np.uint64(share * 2**64))
+        if len(held_out):
             training, held = each.sides(held_out)
             validation.add(held)
             yield training
@@ -145,7 +144,7 @@ def _hold_out(
 
 
 class _Waiting:
-    """Batches that wait on the local disk, since a task writes one shard at a time."""
+    """Batches that wait in `file`, since a task writes one shard at a time."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
