@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from faults import alive, wait_for
+from faults import alive, hanging_command, wait_for
 
 from bpe_spark.engine.pool.pool import Pool
 
@@ -54,3 +54,12 @@ def test_the_programs_own_handling_is_kept(handler):
         assert signal.getsignal(signal.SIGTERM) == handler
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+def test_a_command_on_spark_leaves_no_process(corpus, tmp_path):
+    hanging = hanging_command(corpus, tmp_path / "out", "counting words 1", "--master=local[2]")
+    with hanging as (process, family):
+        process.terminate()
+        assert process.wait(60) == -signal.SIGTERM
+        wait_for(lambda: not alive(family), 30)
+        assert "Traceback" not in process.stderr.read()
