@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from functools import cached_property
 from itertools import pairwise
 
-import numpy as np
 import pyarrow as pa
 
 from bpe_spark.corpus.documents import joined
@@ -15,8 +14,6 @@ from bpe_spark.storage.records import Json
 from bpe_spark.tokenizer.libraries import LibraryEncoder
 from bpe_spark.tokenizer.spellings import FlatSpellings, Spellings, spellings_of
 from bpe_spark.tokenizer.tokenizer_json import names_of, steps
-
-_MOST_BYTES = 2**31 - 1
 
 
 class Decoder:
@@ -32,34 +29,29 @@ class Decoder:
         return self._spellings.flat() if self._spellings else None
 
     @cached_property
-    def _most_at_once(self) -> int:
-        """So many ids cannot spell more than an Arrow array holds."""
-        return _MOST_BYTES // int(np.diff(self._flat.ends).max(initial=1)) if self._flat else 0
-
-    @cached_property
     def _library(self) -> LibraryEncoder:
         return LibraryEncoder(self._spec, split_special_tokens=False)
 
     @cached_property
-    def _ids(self) -> frozenset[int] | range:
-        if self._spellings:
-            return range(len(self._spellings.later))
+    def _library_ids(self) -> frozenset[int]:
         return frozenset(self._library.vocab().values())
 
     def decode(self, ids: list[int], skip_special_tokens: bool) -> str:
-        self._refuse_unknown(ids)
-        if spellings := self._spellings:
+        if (spellings := self._spellings) and (not ids or min(ids) >= 0):
             kept = [i for i in ids if i not in self._special_ids] if skip_special_tokens else ids
             try:
-                return spellings.joined(kept).decode(errors=spellings.errors)
+                return spellings.joined(kept).decode("utf-8", spellings.errors)
+            except IndexError:
+                pass  # It is refused below.
             except UnicodeDecodeError:
                 pass  # Byte fallback has its own rule for bytes that make no character.
+        if unknown := set(ids) - self._library_ids:
+            raise BpeSparkError(f"no token has the id {min(unknown)}. Is this the right tokenizer?")
         return self._library.decode(ids, skip_special_tokens)
 
     def decode_batch(self, ids: Array, offsets: Array) -> pa.StringArray:
         """Text i is that of `ids[offsets[i]:offsets[i + 1]]`, with its special tokens."""
-        if self._flat and len(ids) <= self._most_at_once:
-            self._refuse_unknown([int(ids.min(initial=0)), int(ids.max(initial=0))])
+        if self._flat and self._flat.can_spell(ids):
             texts = to_strings(*self._flat.spell(ids, offsets))
             try:
                 texts.validate(full=True)
@@ -76,13 +68,6 @@ class Decoder:
         else:
             texts = (self._library.decode([id_], False) for id_ in ids)
         return [text for text in texts if "\ufffd" not in text]
-
-    def _refuse_unknown(self, ids: list[int]) -> None:
-        known = self._ids
-        if isinstance(known, range) and (not ids or (min(ids) >= 0 and max(ids) < len(known))):
-            return
-        if unknown := [id_ for id_ in ids if id_ not in known]:
-            raise BpeSparkError(f"no token has the id {min(unknown)}. Is this the right tokenizer?")
 
 
 def _exact_spellings(spec: Json, vocab: Mapping[str, int]) -> Spellings | None:

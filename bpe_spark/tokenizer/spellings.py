@@ -12,6 +12,7 @@ from bpe_spark.text.characters import FALLBACK_BYTES
 from bpe_spark.tokenizer.byte_level import spelling_of
 from bpe_spark.tokenizer.tokenizer_json import steps
 
+_MOST_BYTES = 2**31 - 1
 _WORDPIECE_CLEANUP = (
     *((f" {mark}", mark) for mark in ".?!,"),
     (" ' ", "'"),
@@ -29,6 +30,12 @@ class FlatSpellings(NamedTuple):
     ends: Array
     first_shift: int
     """What to add to the id of a document's first token."""
+
+    def can_spell(self, ids: Array) -> bool:
+        """Whether each is the id of a token, and an Arrow array is sure to hold their text."""
+        tokens, longest = len(self.ends) - 1 - self.first_shift, int(np.diff(self.ends).max())
+        are_known = ids.min(initial=0) >= 0 and ids.max(initial=0) < tokens
+        return bool(are_known) and len(ids) * longest <= _MOST_BYTES
 
     def spell(self, ids: Array, offsets: Array) -> tuple[Array, Array]:
         """The bytes of the documents that `offsets` cut `ids` into, and where each one's start."""

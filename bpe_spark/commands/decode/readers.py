@@ -50,7 +50,7 @@ def reader_for(open_file: _Open, shard: Json, manifest: Json) -> ShardReader:
     if kind == "parquet":
         return _Parquet(open_file("parquet"))
     if kind == "megatron":
-        return _Megatron(_Numbers(open_file("bin"), dtype), open_file("idx"), shard["documents"])
+        return _Megatron(_Numbers(open_file("bin"), dtype), open_file("idx"), shard)
     if kind == "datatrove":
         return _Datatrove(_Numbers(open_file("ds"), dtype), _Numbers(open_file("ds.index"), "<i8"))
     ids = _Numbers(open_file("bin"), dtype, LLMC_HEADER_BYTES if kind == "llmc" else 0)
@@ -68,20 +68,20 @@ class _Numbers:
         content = self._file.read_at((end - start) * width, self._offset + start * width)
         return np.frombuffer(content, self.dtype).copy()
 
-    def at(self, index: int) -> int:
-        return int(self.between(index, index + 1)[0])
-
 
 class _Megatron:
-    def __init__(self, ids: _Numbers, index: pa.NativeFile, documents: int) -> None:
-        self._ids, self._lengths = ids, _Numbers(index, "<i4", MEGATRON_HEADER_BYTES)
-        self._byte_offsets = _Numbers(index, "<i8", MEGATRON_HEADER_BYTES + 4 * documents)
+    """Each document ends where the next starts, so the index's lengths are not needed."""
+
+    def __init__(self, ids: _Numbers, index: pa.NativeFile, shard: Json) -> None:
+        self._ids, self._documents, self._tokens = ids, shard["documents"], shard["tokens"]
+        self._byte_offsets = _Numbers(index, "<i8", MEGATRON_HEADER_BYTES + 4 * self._documents)
 
     def locate(self, first: int, end: int) -> tuple[Array, _Between]:
-        bounds = np.empty(end - first + 1, np.int64)
-        bounds[:-1] = self._byte_offsets.between(first, end) // self._ids.dtype.itemsize
-        bounds[-1] = bounds[-2] + self._lengths.at(end - 1)
-        return bounds, self._ids.between
+        offsets = self._byte_offsets.between(first, min(end + 1, self._documents))
+        starts = offsets // self._ids.dtype.itemsize
+        return starts if end < self._documents else np.append(
+            starts, self._tokens
+        ), self._ids.between
 
 
 class _Datatrove:
