@@ -43,9 +43,10 @@ class Library(NamedTuple):
 
 def _tokenizers(folder: Folder, spec: Json) -> Loaded:
     tokenizer = ready_to_encode(load_in_tokenizers(spec | UNCUT))
+    encode_batch = getattr(tokenizer, "encode_batch_fast", tokenizer.encode_batch)  # No offsets.
 
     def encode(texts: list[str]) -> list[list[int]]:
-        return [list(each.ids) for each in tokenizer.encode_batch(texts, add_special_tokens=False)]
+        return [list(each.ids) for each in encode_batch(texts, add_special_tokens=False)]
 
     return Loaded(encode, "Its versions differ on a few rare characters, and 0.23 gives these ids.")
 

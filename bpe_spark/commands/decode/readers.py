@@ -79,9 +79,8 @@ class _Megatron:
     def locate(self, first: int, end: int) -> tuple[Array, _Between]:
         offsets = self._byte_offsets.between(first, min(end + 1, self._documents))
         starts = offsets // self._ids.dtype.itemsize
-        return starts if end < self._documents else np.append(
-            starts, self._tokens
-        ), self._ids.between
+        bounds = starts if end < self._documents else np.append(starts, self._tokens)
+        return bounds, self._ids.between
 
 
 class _Datatrove:
