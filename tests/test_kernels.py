@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from bpe_spark.bpe.loop import Bound, merge_loop
 from bpe_spark.bpe.merging import Merger, Merges
-from bpe_spark.bpe.pairs import PART, PairCounter, PairSet, count_fragments
+from bpe_spark.bpe.pairs import PART, PairCounter, PairSet, as_words, count_fragments
 from bpe_spark.bpe.vocabulary import Vocabulary
 from bpe_spark.engine.budget import Budget
 from bpe_spark.kernels.table import Table, tables_needed
@@ -169,6 +169,15 @@ def test_fragments_are_the_runs_of_hot_pairs():
     hot = PairSet.of(np.array([list(b"ab"), list(b"bc")]))
     found = naive.as_counter([*count_fragments(words, hot, table), *table.drain()])
     assert found == {tuple(b"abc"): 2, tuple(b"ab"): 4, tuple(b"bc"): 40}
+
+
+@pytest.mark.parametrize("hot_pairs", [0, 1, 20_000])
+def test_no_cold_pair_passes_for_a_hot_one(hot_pairs):
+    """Those that did would be most of the fragments of a large corpus."""
+    pairs = np.random.default_rng(0).permutation(np.argwhere(np.ones((500, 500)))).astype(np.uint16)
+    words = as_words(pairs, np.ones(len(pairs), np.int64))
+    starts, ends = PairSet.of(pairs[:hot_pairs]).runs(words.symbols, words.offsets)
+    assert np.array_equal(starts, words.offsets[:hot_pairs]) and np.array_equal(ends, starts + 2)
 
 
 @pytest.mark.parametrize("weighted", [False, True])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_spark.bpe.pairs import PART, PairSet, spread
+from bpe_spark.bpe.pairs import PART, SPREAD, spread
 from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, pointer
 from bpe_spark.kernels.points import END, NO_ID, Alphabet, Points, decoded, utf8_byte
 
@@ -19,10 +19,30 @@ _ONE_BYTE, _TWO_BYTES = 0x200000, 0x300000
 _SPACE = 0x20
 _INSIDE = -1  # The side of a token that ends or starts inside a character.
 _STICKY = 0xFFFFFFFF  # For a character that is never cut from its neighbours.
+_BITS_PER_PAIR, _LEAST_BITS = 64, 1 << 17
+
+
+class PairFilter(NamedTuple):
+    """One bit for each hash of a pair, which is quick to ask for one pair at a time.
+
+    About 1% of other pairs pass too. That is harmless: leaving a word uncut is never wrong.
+    """
+
+    bits: Array
+    shift: int
+
+    @classmethod
+    def of(cls, pairs: Array) -> "PairFilter":
+        width = max(_BITS_PER_PAIR * len(pairs), _LEAST_BITS).bit_length()
+        bits = np.zeros(1 << width - 3, np.uint8)
+        left, right = pairs.astype(np.uint64).T
+        at = (left << np.uint64(32) | right) * SPREAD >> np.uint64(64 - width)
+        np.bitwise_or.at(bits, at >> np.uint64(3), (1 << (at & np.uint64(7))).astype(np.uint8))
+        return cls(bits, 64 - width)
 
 
 class Cuts(NamedTuple):
-    joined: PairSet
+    joined: PairFilter
     """The pairs of sides that some merge joins."""
     fragments: Array
     """For each code point, and last for all higher ones: the sides that it starts with.
@@ -65,7 +85,7 @@ class Cuts(NamedTuple):
         ascii_cuts, sticky = np.ones((0x80, 0x80), np.uint8), fragments[:0x80, 0] == _STICKY
         ascii_cuts[*joins[joins.max(axis=1) < 0x80].T] = 0
         ascii_cuts[np.flatnonzero(sticky)] = ascii_cuts[:, np.flatnonzero(sticky)] = 0
-        return cls(PairSet.of(joins), fragments, ascii_cuts)
+        return cls(PairFilter.of(joins), fragments, ascii_cuts)
 
     def pieces(self, text: Array, offsets: Array) -> Iterator[Array]:
         """Yield `offsets` in consecutive blocks, with the cuts among them."""

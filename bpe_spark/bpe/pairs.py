@@ -12,10 +12,12 @@ from bpe_spark.kernels.jit import (
     kernel,
     lowest_bit,
     match64,
+    on_stack,
     pointer,
     pointer_at,
     prefetch,
 )
+from bpe_spark.kernels.perfect import PerfectTable, find_all, key_of, opened
 from bpe_spark.kernels.table import Table
 from bpe_spark.kernels.words import Words, counts_at
 
@@ -26,9 +28,9 @@ _BESIDE_GROWTH = 0.8  # While a table grows, it holds its old slots too.
 _MOST_ALLOWANCE = 255  # It is held in a byte.
 _SPARE_ALLOWANCE = 3  # All hashes together may leave this many times the pairs uncounted.
 _ALLOWANCES_SHARE = 1 / 6  # Of a counter's memory.
-_BITS_PER_PAIR, _LEAST_BITS = 64, 1 << 17  # So that about 1% of other pairs pass for a set's own.
+_BATCH = 256  # Pairs looked up together.
 _AHEAD = 48  # Pairs between asking for an allowance and reading it.
-_SPREAD = np.uint64(0x9E3779B97F4A7C15)
+SPREAD = np.uint64(0x9E3779B97F4A7C15)
 
 
 class PairCounter:
@@ -106,28 +108,23 @@ def best_pairs(words: Words, most: int) -> Words:
 
 
 class PairSet(NamedTuple):
-    """A set of pairs as one bit for each hash. It also holds about 1% of the other pairs.
+    """Some pairs, and no others.
 
-    That is harmless: leaving a word uncut is never wrong.
+    A filter that let even 1% of the rare pairs through would make new fragments as fast as the
+    corpus grows, and leave the driver no room for the hot ones.
     """
 
-    bits: Array
-    shift: int
+    table: PerfectTable
 
     @classmethod
     def of(cls, pairs: Array) -> "PairSet":
-        width = max(_BITS_PER_PAIR * len(pairs), _LEAST_BITS).bit_length()
-        bits = np.zeros(1 << width - 3, np.uint8)
-        left, right = pairs.astype(np.uint64).T
-        at = (left << np.uint64(32) | right) * _SPREAD >> np.uint64(64 - width)
-        np.bitwise_or.at(bits, at >> np.uint64(3), (1 << (at & np.uint64(7))).astype(np.uint8))
-        return cls(bits, 64 - width)
+        return cls(PerfectTable.of_pairs(*pairs.T, np.ones(len(pairs), np.uint64)))
 
     def runs(self, symbols: Array, offsets: Array) -> tuple[Array, Array]:
         """The starts and ends of the longest stretches of words whose pairs are all in the set."""
         size = int(offsets[-1] - offsets[0])
         joined = np.zeros(size + 64 + 2, np.uint8)  # It is read 64 at a time, from up to 2 further.
-        return _runs(symbols, offsets, self.bits, self.shift, joined)
+        return _runs(symbols, offsets, *self.table, joined)
 
 
 def count_fragments(words: Words, hot: PairSet, table: Table) -> Iterator[Words]:
@@ -146,7 +143,7 @@ def pair_key(left: int, right: int) -> np.uint64:
 
 @helper
 def spread(key: np.uint64, shift: int) -> int:
-    return int64(key * _SPREAD >> np.uint64(shift))
+    return int64(key * SPREAD >> np.uint64(shift))
 
 
 @kernel
@@ -201,28 +198,33 @@ def _pairs_over(
 
 @kernel
 def _runs(
-    symbols: Array, offsets: Array, bits: Array, shift: int, joined: Array
+    symbols: Array, offsets: Array, pilots: Array, slots: Array, joined: Array
 ) -> tuple[Array, Array]:
     """`joined[i]` is set to whether symbol `first + i` is in a run with the one before it."""
     first, size = int64(offsets[0]), int64(offsets[-1]) - offsets[0]
-    read, bit, join = pointer_at(symbols, first), pointer(bits), pointer(joined)
-    for at in range(1, size):
-        place = spread(pair_key(read[at - 1], read[at]), shift)
-        join[at] = bit[place >> 3] >> (place & 7) & 1
+    read, table, join = pointer_at(symbols, first), opened(pilots, slots), pointer(joined)
+    keys, found = on_stack(_BATCH), on_stack(_BATCH)
+    for at in range(1, size, _BATCH):
+        rows = min(_BATCH, size - at)
+        for row in range(rows):
+            keys[row] = key_of(read[at + row - 1], read[at + row])
+        find_all(table, keys, rows, found)
+        for row in range(rows):
+            join[at + row] = found[row]
     for offset in offsets:
         join[offset - first] = 0
     starts, ends = np.empty(size // 2 + 1, np.uint32), np.empty(size // 2 + 1, np.uint32)
     start_of, end_of = pointer(starts), pointer(ends)
-    opened = closed = 0
+    started = ended = 0
     for chunk in range(0, size, 64):
         before, after = match64(join, chunk, 1, 1), match64(join, chunk + 1, 1, 1)
         opening, closing = after & ~before, before & ~after
         while opening:
-            start_of[opened] = first + chunk + lowest_bit(opening)
+            start_of[started] = first + chunk + lowest_bit(opening)
             opening &= opening - np.uint64(1)
-            opened += 1
+            started += 1
         while closing:
-            end_of[closed] = first + chunk + lowest_bit(closing) + 1
+            end_of[ended] = first + chunk + lowest_bit(closing) + 1
             closing &= closing - np.uint64(1)
-            closed += 1
-    return starts[:opened], ends[:closed]
+            ended += 1
+    return starts[:started], ends[:ended]

@@ -65,10 +65,10 @@ def key_of(left: int, right: int) -> np.uint64:
 
 @helper
 def find_all(table: Opened, keys: Pointer, count: int, values: Pointer) -> None:
-    """Write the value, or 0, of each of `count` keys.
+    """Write the value, or 0, of each of `count` keys. The keys are overwritten.
 
-    Apart, the two loops that compute become vector code, and the two that read are so short that
-    many of their reads wait on memory at once.
+    Apart, the loops that compute become vector code with no branch, and those that read are so
+    short that many of their reads wait on memory at once.
     """
     pilots, buckets, cells, slots = table
     for row in range(count):
@@ -79,7 +79,9 @@ def find_all(table: Opened, keys: Pointer, count: int, values: Pointer) -> None:
         values[row] = 2 * slot_of(keys[row], values[row], slots)
     for row in range(count):
         cell = int64(values[row])
-        values[row] = int64(cells[cell + 1]) & -int64(cells[cell] == keys[row])
+        keys[row], values[row] = keys[row] ^ cells[cell], cells[cell + 1]
+    for row in range(count):
+        values[row] = int64(values[row]) & -int64(keys[row] == 0)
 
 
 @helper
