@@ -16,7 +16,9 @@ from bpe_spark.kernels.words import Words
 _SAMPLE_TABLE_BYTES = 128 << 20  # The largest sample's fragments fit, even if none repeats.
 _PRECISION = 1.05  # The search stops once it knows the widest band to within this factor.
 _MARGIN = 1.15  # A band that is a little narrow costs less than one that overflows.
-_LEAST_ERROR, _MOST_ERROR = 0.2, 4.0  # One odd round says little about the next.
+# One odd round says little about the next. But the smaller the sample is beside the table, the
+# more it overstates, so the factor may go on falling.
+_STEEPEST_FALL, _MOST_ERROR = 0.2, 4.0
 _LATEST_WEIGHT = 2 / 3  # Of the latest round, in the running geometric mean of errors.
 _OVERFLOW = 1.8  # A table that overflowed was not measured. This is a guess, in rooms.
 _LEAST_ESTIMATE = 0.01  # In rooms. A smaller one would make the error of an overflow absurd.
@@ -108,7 +110,8 @@ class EstimateError:
     factor: float = 1.0
 
     def note_size(self, size: int, estimate: float) -> None:
-        latest = min(max(_MARGIN * size / max(estimate, 1), _LEAST_ERROR), _MOST_ERROR)
+        least = _STEEPEST_FALL * min(self.factor, 1)
+        latest = min(max(_MARGIN * size / max(estimate, 1), least), _MOST_ERROR)
         earlier = min(self.factor, _MOST_ERROR)
         self.factor = latest**_LATEST_WEIGHT * earlier ** (1 - _LATEST_WEIGHT)
 
