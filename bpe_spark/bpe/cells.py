@@ -3,7 +3,7 @@
 Each symbol has a cell. A token that covers several cells has its id in the first and the last,
 and the last also names the pair that the token begins. Every occurrence of a new pair appears
 during the one merge that makes its newer token, so a pair's list of positions is written once and
-never grows, and no pair is ever looked up by its ids.
+never grows. Only the pairs that the words start with are ever looked up by their ids.
 
 Each group of words (see parity.py) has its own record of a pair. The records of one pair form a
 ring, by which a merge that one language chose reaches all the others.
@@ -13,13 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_spark.bpe.pairs import pair_key
+from bpe_spark.bpe.pairs import pair_key, shift_for, spread
 from bpe_spark.bpe.vocabulary import Vocabulary
-from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, pointer, prefetch
+from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, on_stack, pointer, prefetch
 from bpe_spark.kernels.words import Words
 
 IGNORED, _WORD_END, FIRST_PAIR = 0, 1, 2  # Pairs that can never win all share the first.
 _AHEAD = 32  # Positions between asking for a cell and reading it.
+_TALLIED = 128  # First pairs that are asked for before any is looked up.
+_LEAST_INDEX, _INDEX_GROWTH = 1 << 16, 4
 _BATCH = 64  # Positions checked before any is merged.
 
 
@@ -125,50 +127,126 @@ def pointers(arrays: State) -> State:
     )
 
 
+def filled(state: State, words: Words) -> bool:
+    """Put `words` in the cells, and list their pairs. False if there is no room for so many."""
+    _write_cells(*words.part(0, words.rows), state.cells)
+    # An index that is no larger than it need be stays in the CPU's cache.
+    index, cell = np.zeros(_LEAST_INDEX, np.uint32), 1
+    while (cell := _tally_pairs(state, cell, index, shift_for(index))) < words.size:
+        if state.use["pairs"][0] == len(state.pairs):
+            return False
+        index = np.zeros(_INDEX_GROWTH * len(index), np.uint32)
+    _list_positions(state)
+    return True
+
+
 @kernel
-def fill(
-    symbols: Array, offsets: Array, counts: Array, cells: Array, by_token: Array, ends: Array
-) -> None:
-    """Set up cells from 1 on. List those that begin a pair by token, with each list's end."""
-    read, cell, listed, end_of = pointer(symbols), pointer(cells), pointer(by_token), pointer(ends)
-    # The cells at both ends are read as neighbours, though they are in no word.
+def _write_cells(symbols: Array, offsets: Array, counts: Array, cells: Array) -> None:
+    """From cell 1 on. The cells at both ends are read as neighbours, though they are in no word."""
+    read, cell = pointer(symbols), pointer(cells)
     cell[0].pair, cell[0].token, cell[len(cells) - 1].token = _WORD_END, 0, 0
     next_weight = _SMALL_COUNTS
     for word in range(len(counts)):
         start, end, weight = int64(offsets[word]), int64(offsets[word + 1]), counts[word]
         if weight >= _SMALL_COUNTS:
             weight, next_weight = next_weight, next_weight + 1
-        for at in range(start, end):
-            cell[at + 1].token, cell[at + 1].weight = read[at], weight
-            cell[at + 1].pair = IGNORED if at + 1 < end else _WORD_END
-            end_of[read[at] + 1] += at + 1 < end
-    for token in range(len(ends) - 1):
-        end_of[token + 1] += end_of[token]
-    for word in range(len(counts)):
-        for at in range(int64(offsets[word]), int64(offsets[word + 1]) - 1):
-            listed[end_of[read[at]]] = at + 1
-            end_of[read[at]] += 1
+        for at in range(start + 1, end + 1):
+            cell[at].token, cell[at].weight, cell[at].pair = read[at - 1], weight, IGNORED
+        cell[end].pair = _WORD_END
+
+
+@kernel
+def _tally_pairs(arrays: State, first: int, index_array: Array, shift: int) -> int:
+    """Give the cells from `first` on their pairs, whose `stop` counts their positions for now.
+
+    `index_array` is zeros, for a hash table of each pair's latest record. Returns the cell that it
+    got to, which is before the last if that table or `pairs` became too full.
+    """
+    state, index, size = pointers(arrays), pointer(index_array), len(arrays.cells) - 2
+    cells, pairs, group = state.cells, state.pairs, int64(0)
+    for pair in range(FIRST_PAIR, state.use[0].pairs):
+        index[_slot_of(pairs[pair].key, pairs, index, shift)] = pair
+    places = on_stack(_TALLIED)
+    for batch in range(first, size, _TALLIED):
+        found = 0
+        for at in range(batch, min(batch + _TALLIED, size)):
+            places[found] = at
+            found += cells[at].pair != _WORD_END
+        for row in range(found):
+            prefetch(index, spread(_key_at(cells, int64(places[row])), shift))
+        for row in range(found):
+            prefetch(pairs, int64(index[spread(_key_at(cells, int64(places[row])), shift)]))
+        for row in range(found):
+            at = int64(places[row])
+            while at > state.groups[group].last_cell:
+                group += 1
+            slot = _slot_of(_key_at(cells, at), pairs, index, shift)
+            pair = int64(index[slot])
+            if pair == IGNORED or pairs[pair].group != group:
+                if _INDEX_GROWTH * state.use[0].pairs > len(index_array):
+                    return at
+                index[slot] = pair = _new_pair(state, _key_at(cells, at), group, pair)
+                if pair == IGNORED:
+                    return at
+            cells[at].pair = pair
+            pairs[pair].count += state.weights[cells[at].weight]
+            pairs[pair].stop += 1
+    return size
 
 
 @helper
-def list_pairs(
-    state: State, by_token: Pointer, index: int, stop: int, token: int, languages: int
-) -> bool:
-    """Register the pairs that `token` begins at the start, whose cells are listed up to `stop`."""
-    cells, oldest, group = state.cells, state.use[0].pairs, int64(0)
-    while index < stop:
-        while by_token[index] > state.groups[group].last_cell:
-            group += 1
-        noted, seen, last_cell = int64(0), int64(0), state.groups[group].last_cell
-        while index < stop and by_token[index] <= last_cell:
-            prefetch(cells, int64(by_token[min(index + _AHEAD, stop - 1)]))
-            at = int64(by_token[index])
-            side, count = 2 * int64(cells[at + 1].token) + 1, state.weights[cells[at].weight]
-            noted, seen = _note(state, noted, seen, at, side, count, True)
-            index += 1
-        if not register(state, noted, seen, token, group, oldest, group + 1 < languages):
-            return False
-    return True
+def _key_at(cells: Pointer, at: int) -> np.uint64:
+    return pair_key(cells[at].token, cells[at + 1].token)
+
+
+@helper
+def _slot_of(key: np.uint64, pairs: Pointer, index: Pointer, shift: int) -> int:
+    """Where `index` has the key, or else would."""
+    slot = spread(key, shift)
+    while index[slot] != IGNORED and pairs[index[slot]].key != key:
+        slot = slot + 1 & (1 << 64 - shift) - 1
+    return slot
+
+
+@kernel
+def _list_positions(arrays: State) -> None:
+    state, size = pointers(arrays), len(arrays.cells) - 2
+    cells, pairs, positions = state.cells, state.pairs, state.positions
+    _make_lists(state)
+    for at in range(1, size):
+        prefetch(pairs, int64(cells[min(at + 2 * _AHEAD, size)].pair))
+        prefetch(positions, int64(pairs[cells[min(at + _AHEAD, size)].pair].stop))
+        record = pairs[cells[at].pair]
+        positions[record.stop] = at
+        record.stop += cells[at].pair != _WORD_END
+
+
+@helper
+def _make_lists(state: State) -> None:
+    """Give each of the first records an empty list, with room for the positions that it counted."""
+    use, tokens = state.use[0], state.tokens
+    state.pairs[_WORD_END].stop = 0  # Its list is the first position, which each overwrites.
+    for pair in range(FIRST_PAIR, use.pairs):
+        record = state.pairs[pair]
+        record.start, use.positions = use.positions, use.positions + record.stop
+        record.stop = record.start
+        left, right = int64(record.key >> np.uint64(32)), int64(np.uint32(record.key))
+        if tokens[left].length + tokens[right].length > use.max_length:
+            record.count = 0
+
+
+@helper
+def _new_pair(state: State, key: np.uint64, group: int, sibling: int) -> int:
+    """A blank record, in the ring of `sibling` unless that is `IGNORED`. `IGNORED` if no room."""
+    pairs, use = state.pairs, state.use[0]
+    pair = int64(use.pairs)
+    if pair == use.most_pairs:
+        return IGNORED
+    new, use.pairs = pairs[pair], pair + 1
+    new.key, new.group, new.sibling, new.count, new.stop = key, group, pair, 0, 0
+    if sibling != IGNORED:
+        new.sibling, pairs[sibling].sibling = pairs[sibling].sibling, pair
+    return pair
 
 
 @helper
@@ -242,18 +320,16 @@ def register(
     for index in range(seen):
         side = state.sides[state.seen[index]]
         other, is_right = int64(state.seen[index]) >> 1, state.seen[index] & 1
-        sibling, side.pair = int64(side.pair), IGNORED
-        may_win = (side.count >= state.groups[group].least) | keep_all | (sibling >= oldest)
+        sibling, side.pair = int64(side.pair) if side.pair >= oldest else IGNORED, IGNORED
+        may_win = (side.count >= state.groups[group].least) | keep_all | (sibling != IGNORED)
         if may_win and state.tokens[token].length + state.tokens[other].length <= use.max_length:
-            if use.pairs == use.most_pairs:
+            key = pair_key(token, other) if is_right else pair_key(other, token)
+            side.pair = _new_pair(state, key, group, sibling)
+            if side.pair == IGNORED:
                 return False
-            new, side.pair = pairs[use.pairs], use.pairs
-            new.count, new.group, new.sibling = side.count, group, use.pairs
-            new.key = pair_key(token, other) if is_right else pair_key(other, token)
-            new.start = new.stop = use.positions
-            if sibling >= oldest:
-                new.sibling, pairs[sibling].sibling = pairs[sibling].sibling, use.pairs
-            use.pairs, use.positions = use.pairs + 1, use.positions + side.notes
+            new = pairs[side.pair]
+            new.count, new.start, new.stop = side.count, use.positions, use.positions
+            use.positions += side.notes
         side.count = side.notes = 0
     pairs[IGNORED].stop = 0  # Its list is the first position, which each overwrites.
     for index in range(noted):

@@ -14,9 +14,8 @@ from bpe_spark.bpe.cells import (
     GROUP,
     IGNORED,
     State,
-    fill,
+    filled,
     join,
-    list_pairs,
     new_state,
     pointers,
     register,
@@ -73,14 +72,11 @@ def merge_loop(
     groups = _groups([each.size for each in fragments], bounds, floor, most_pairs)
     entries = np.empty(groups["queue_room"].sum(), heap.ENTRY)
     state = new_state(words, vocabulary, wanted, most_pairs, groups, entries)
-    by_token = state.positions[size + 1 :]  # Read before the lists of pairs grow into it.
-    token_ends = np.zeros(known + 1, np.int64)
-    fill(*words.part(0, words.rows), state.cells, by_token, token_ends)
     records, turns = (standings or Standings()).arrays(wanted)
     merges = np.empty((wanted, 3), np.int64)
-    made, reason = _merge(
-        state, by_token, token_ends[:known], vocabulary.taken, records, turns, merges
-    )
+    made, reason = 0, _OUT_OF_ROOM
+    if filled(state, words):
+        made, reason = _merge(state, known, vocabulary.taken, records, turns, merges)
     return Outcome(
         merges[:made, :2],
         merges[:made, 2],
@@ -107,28 +103,17 @@ def _groups(sizes: list[int], bounds: Sequence[Bound], floor: Bound, most_pairs:
 
 @kernel
 def _merge(
-    arrays: State,
-    by_token: Array,
-    token_ends: Array,
-    taken: Array,
-    standing_array: Array,
-    turns: Array,
-    merges: Array,
+    arrays: State, known: int, taken: Array, standing_array: Array, turns: Array, merges: Array
 ) -> tuple[int, int]:
     """Fill `merges` with (left, right, count). Returns how many, and why it stopped."""
     state = pointers(arrays)
     standings, languages = pointer(standing_array), len(standing_array)
-    first_measured, start = len(arrays.groups) - languages, int64(0)
-    for token in range(len(token_ends)):
-        if not list_pairs(state, pointer(by_token), start, token_ends[token], token, languages):
-            return 0, _OUT_OF_ROOM
-        start = token_ends[token]
-    made = int64(0)
+    first_measured, made = len(arrays.groups) - languages, int64(0)
     while made < len(merges):
         language = worst_off(standings, languages)
         if language < 0:
             return made, _EXHAUSTED
-        group, token = state.groups[language], len(token_ends) + made
+        group, token = state.groups[language], known + made
         best = _pop_best(state, language)
         if best == IGNORED:
             if group.level > group.least:

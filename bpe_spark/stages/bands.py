@@ -12,7 +12,7 @@ from bpe_spark.bpe.parity import Standings
 from bpe_spark.engine.budget import give_back
 from bpe_spark.engine.cluster import Cluster
 from bpe_spark.kernels.jit import Array
-from bpe_spark.kernels.words import Words
+from bpe_spark.kernels.words import Words, concatenate
 from bpe_spark.progress import duration
 from bpe_spark.stages import sums
 from bpe_spark.stages.merge_log import MergeLog
@@ -21,7 +21,7 @@ from bpe_spark.stages.turns import Parity, ParityTurns, Turns
 from bpe_spark.stages.word_table import WordTable
 from bpe_spark.storage.checkpoints import Checkpoints
 from bpe_spark.storage.records import Json
-from bpe_spark.storage.shards import Shard
+from bpe_spark.storage.shards import Shard, total_size
 
 __all__ = ["Learned", "Start", "learn_merges"]
 
@@ -32,6 +32,8 @@ _SLACK_DIVISOR = 32
 # Far more hot pairs than merges still wanted would only slow the last round.
 _HOT_PER_MERGE, _SPARE_HOT = 4, 1000
 _SYMBOLS_PER_HOT, _LEAST_HOT, _LEAST_HOT_EACH = 16, 1 << 14, 256
+# Summing the words that several tasks found costs as much as merging in this many times as many.
+_WORTH_SUMMING = 1.2
 _NARROWING = 7 / 8  # At the least, after an overflow.
 
 
@@ -93,7 +95,7 @@ class _Trainer:
         log, exact = self._log, False
         fits = distinct_size <= _DISTINCT_ERROR * self._cluster.budget.symbols
         if fits and len(log) == first < last:
-            self._try_whole_table(turns, last - first)
+            self._try_whole_table(turns, last - first, distinct_size)
         while len(log) < last and not log.exhausted:
             made = self._round(turns, last - len(log), exact)
             if exact and not made and not log.exhausted:
@@ -124,20 +126,24 @@ class _Trainer:
         self._commit(turns, outcome, figures, started)
         return len(outcome.pairs)
 
-    def _try_whole_table(self, turns: Turns, wanted: int) -> None:
+    def _try_whole_table(self, turns: Turns, wanted: int, distinct_size: float) -> None:
         """If the table fits the driver, every pair is hot and its words are the fragments."""
         started, cluster, groups = time.monotonic(), self._cluster, turns.groups
         view, words, room = self._view(self._shards, None), [], cluster.budget.symbols
+        as_stored = total_size(view.shards) <= min(room, _WORTH_SUMMING * distinct_size)
         for group in range(groups.size):
             own = [each for each in view.shards if groups.of_language[each.language] == group]
-            summed = sums.gather(cluster, "summing words", own)
-            if summed is None or (room := room - summed.size) < 0:
+            if as_stored:
+                found: Words | None = concatenate(list(cluster.local_task().read(own)))
+            else:
+                found = sums.gather(cluster, "summing words", own)
+            if found is None or (room := room - found.size) < 0:
                 return
-            words.append(summed)
+            words.append(found)
         words = list(
             map(view.updater(cluster.budget.tables // 4, cluster.budget.symbols - room), words)
         )
-        standings = turns.standings([each.mass for each in words], self._log)
+        standings = turns.standings((each.mass for each in words), self._log)
         outcome = self._merge(words, wanted, [self._floor] * groups.choosing, standings)
         size = sum(each.size for each in words)
         figures = {"symbols": size, "hot_pairs": None, "fragment_symbols": size}

@@ -1,6 +1,6 @@
 """Who chooses each merge: all the text together, or under parity the language that is worst off."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -45,7 +45,7 @@ class Turns:
         """How wide a band each group that chooses should get, the widest being 1."""
         return [1.0]
 
-    def standings(self, masses: Sequence[int], log: MergeLog) -> Standings:
+    def standings(self, masses: Iterable[int], log: MergeLog) -> Standings:
         """`masses` are the tokens in each group's words."""
         return Standings()
 
@@ -77,9 +77,9 @@ class ParityTurns(Turns):
         weights = turns + _IDLE_SHARE * turns.mean() + 1
         return (weights / weights.max()).tolist()
 
-    def standings(self, masses: Sequence[int], log: MergeLog) -> Standings:
+    def standings(self, masses: Iterable[int], log: MergeLog) -> Standings:
         languages, ratios = self.groups.choosing, self._parity.ratios
-        tokens = (masses[-languages:] + self._left_out).tolist()
+        tokens = (list(masses)[-languages:] + self._left_out).tolist()
         turns = log.languages[log.languages != NO_LANGUAGE][-WINDOW:].tolist()
         if ratios:
             return Standings(tokens, self._unmerged.tolist(), ratios, turns)
