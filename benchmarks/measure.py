@@ -4,6 +4,7 @@ import os
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ class Measurement(NamedTuple):
 
     def __str__(self) -> str:
         memory = f"{self.tree_bytes / 1e9:5.2f} GB (largest Python {self.python_bytes >> 20} MiB)"
-        return f"{self.seconds:7.1f} s  {memory}"
+        return f"{self.seconds:7.2f} s  {memory}"
 
 
 def measure(command: list[str], *, cores: int, time_limit: float) -> Measurement:
@@ -28,7 +29,7 @@ def measure(command: list[str], *, cores: int, time_limit: float) -> Measurement
     memory_limit = psutil.virtual_memory().available * 0.93
     tree_bytes = python_bytes = 0
     failure = None
-    with tempfile.TemporaryFile("w+") as log:
+    with tempfile.TemporaryFile("w+") as log, ThreadPoolExecutor(1) as waiter:
         started = time.perf_counter()
         root = psutil.Popen(
             command,
@@ -36,7 +37,9 @@ def measure(command: list[str], *, cores: int, time_limit: float) -> Measurement
             stderr=subprocess.STDOUT,
             preexec_fn=lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores]),
         )
-        while (status := root.poll()) is None:
+        # A wait with a timeout polls, and would be up to 40 ms late.
+        ended = waiter.submit(lambda: (root.wait(), time.perf_counter() - started))
+        while not ended.done():
             resident = {}
             with suppress(psutil.Error):
                 for process in (root, *root.children(recursive=True)):
@@ -51,9 +54,8 @@ def measure(command: list[str], *, cores: int, time_limit: float) -> Measurement
             for process in resident if failure else ():
                 with suppress(psutil.Error):
                     process.kill()
-            with suppress(psutil.TimeoutExpired):
-                root.wait(0.1)
-        seconds = time.perf_counter() - started
+            wait([ended], 0.1)
+        status, seconds = ended.result()
         log.seek(0)
         output = log.read()
     if status and not failure:

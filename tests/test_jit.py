@@ -1,5 +1,6 @@
 """The switch that checks bounds, and each private hook of numba's that kernels rely on."""
 
+import fcntl
 import os
 import shutil
 import subprocess
@@ -84,6 +85,13 @@ def test_with_the_switch_each_way_of_touching_memory_stops_at_both_ends_of_its_a
 
 def test_of_processes_that_start_together_one_compiles_and_says_so(first_runs):
     assert sorted(first_runs[1]) == [[], ["compiling"]]
+
+
+def test_a_stored_kernel_loads_without_waiting_for_other_processes(first_runs):
+    lock = min(first_runs[0].glob("*/*/_hashes.lock"), key=os.path.getmtime)
+    with lock.open("w") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        assert output(start(HASH_A_WORD, first_runs[0])) == []
 
 
 def test_a_stored_kernel_loads_without_the_compiler_or_plug_ins(first_runs, tmp_path):

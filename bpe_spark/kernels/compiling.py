@@ -14,7 +14,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -42,7 +42,6 @@ def cached(function: Callable[..., Any], **options: Any) -> Any:
     finally:
         numba.config.CACHE_LOCATOR_CLASSES = theirs
     _skip_plug_ins(dispatcher)
-    _load_without_compiler(dispatcher)
     _compile_in_one_process(dispatcher)
     return dispatcher
 
@@ -96,31 +95,35 @@ def _skip_plug_ins(dispatcher: Any) -> None:
     dispatcher._compilation_chain_init_hook = lambda: None
 
 
-def _load_without_compiler(dispatcher: Any) -> None:
-    """numba would first import its whole compiler, in every worker. Loading needs the runtime."""
-    stored = dispatcher._cache
-
-    def load(signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)
-        with suppress(OSError, EOFError):
-            if found := stored._load_overload(signature, context):
-                return found
-        note_compiling()
-        return None
-
-    stored.load_overload = load
-
-
 def _compile_in_one_process(dispatcher: Any) -> None:
-    """Workers that start together wait for the first, and then load what it compiled."""
-    compile_or_load, function = dispatcher.compile, dispatcher.py_func
+    """Workers that lack a kernel wait for the first, and then load what it compiled.
 
-    def with_lock(signature: Any) -> Any:
+    Those that find it stored take no lock, or they would all load it one after another.
+    """
+    compile_or_load, function, turn = dispatcher.compile, dispatcher.py_func, ExitStack()
+
+    def load_or_take_turn(signature: Any, context: Any) -> Any:
+        if found := _load(dispatcher, signature, context):
+            return found
         folder = _folder(function.__module__)
         folder.mkdir(parents=True, exist_ok=True)
+        lock = turn.enter_context((folder / f"{function.__name__}.lock").open("w"))
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (found := _load(dispatcher, signature, context)):
+            note_compiling()
+        return found
+
+    def compile_and_end_turn(signature: Any) -> Any:
         # numba's lock comes first, as when one kernel compiles another, or two threads deadlock.
-        with global_compiler_lock, (folder / f"{function.__name__}.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with global_compiler_lock, turn:
             return compile_or_load(signature)
 
-    dispatcher.compile = with_lock
+    dispatcher._cache.load_overload, dispatcher.compile = load_or_take_turn, compile_and_end_turn
+
+
+def _load(dispatcher: Any, signature: Any, context: Any) -> Any:
+    """numba would first import its whole compiler, in every worker. Loading needs the runtime."""
+    rtsys.initialize(context)
+    with suppress(OSError, EOFError):
+        return dispatcher._cache._load_overload(signature, context)
+    return None

@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import loky.backend
+import numpy as np
 
 from bpe_spark.engine.pool import worker
+from bpe_spark.kernels.table import hashes
 
 # Arrow's allocator has a thread from its import on, and makes its locks safe across a fork.
 _HARMLESS_THREAD = "jemalloc_bg_thd"
@@ -70,6 +72,8 @@ class Workers:
 
     def __init__(self, count: int, folder: Path) -> None:
         context: Any
+        # A first kernel starts numba's runtime, which forked workers then need not do again.
+        hashes(np.empty(0, np.uint8), np.zeros(1, np.uint32))
         if can_fork():
             context = _RecordingContext(multiprocessing.get_context("fork"))
         else:  # No kernel calls BLAS, which would start a thread for each core in each worker.
