@@ -118,7 +118,7 @@ class PairSet(NamedTuple):
 
     @classmethod
     def of(cls, pairs: Array) -> "PairSet":
-        return cls(PerfectTable.of_pairs(*pairs.T, np.ones(len(pairs), np.uint64)))
+        return cls(PerfectTable.of_pairs(pairs[:, 0], pairs[:, 1], np.ones(len(pairs), np.uint64)))
 
     def runs(self, symbols: Array, offsets: Array) -> tuple[Array, Array]:
         """The starts and ends of the longest stretches of words whose pairs are all in the set."""
