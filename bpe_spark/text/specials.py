@@ -76,7 +76,9 @@ class AddedTokens:
             kinds = np.where(np.arange(len(kinds)) == ord(" "), 0, kinds)
         self.sieve = sieve_of(spelling[0] for spelling in spellings)
         tables = (*_filter(spellings), *_trie(spellings), np.array(flags, np.uint8), kinds)
-        self._tables = (self.sieve, *tables)
+        seconds = {spelling[1:2] for spelling in spellings}
+        second_sieve = sieve_of(range(256) if b"" in seconds else b"".join(seconds))
+        self._tables = (self.sieve, second_sieve, *tables)
 
     def cut(self, segments: Segments) -> Segments:
         data, offsets, followers, _, left_as_text = segments
@@ -209,6 +211,7 @@ def _find(
     data: Array,
     offsets: Array,
     sieve: Array,
+    second_sieve: Array,
     widths: Array,
     bits: Array,
     slots: Array,
@@ -230,6 +233,8 @@ def _find(
     segment = count = passed = taken = 0
     for chunk in range(free, total, 64):
         maybe = sift(text, chunk, total, pointer(sieve))
+        if maybe and chunk + 65 <= total:  # Markup is full of "<", but not of "<|".
+            maybe &= sift(text, chunk + 1, total, pointer(second_sieve))
         while maybe:
             at = chunk + lowest_bit(maybe)
             maybe &= maybe - np.uint64(1)
