@@ -164,3 +164,9 @@ def test_bad_input_is_refused(corpus, tmp_path):
     ]:
         with pytest.raises(BpeSparkError, match=message):
             bpe_spark.estimate(inputs, quiet=True, **given)
+
+
+def test_on_hdfs_each_process_has_room_for_its_own_jvm(corpus):
+    found = bpe_spark.estimate(corpus, output="hdfs:///tokenizer", cores=4, memory="1g", quiet=True)
+    assert found.spark_settings["spark.executor.memoryOverhead"] == "7g"
+    assert found.spark_settings["spark.driver.memoryOverhead"] == "2560m"

@@ -19,6 +19,7 @@ _HDFS = ("hdfs", "viewfs")
 # libhdfs starts a JVM in each process. Its heap could grow to a quarter of the machine's memory,
 # and without -Xrs it would take Ctrl-C and SIGTERM from Python.
 _LIBHDFS_OPTIONS = "-Xmx256m -Xrs"
+_LIBHDFS_BYTES = 512 << 20  # That heap, and as much again for the rest of the JVM.
 _AWS_REGION = re.compile(r"[.-]([a-z]{2}(?:-[a-z]+)+-\d+)\.(?:vpce\.)?amazonaws\.com")
 
 
@@ -174,3 +175,9 @@ def _under(prefix: str, settings: Mapping[str, str]) -> dict[str, str]:
 
 def _environment(*names: str) -> str:
     return next(filter(None, map(os.environ.get, names)), "")
+
+
+def client_memory(*locations: str) -> int:
+    """The bytes that a process needs beside its budget to reach these places: libhdfs's JVM."""
+    schemes = {location.partition("://")[0] for location in locations}
+    return 0 if schemes.isdisjoint(_HDFS) else _LIBHDFS_BYTES

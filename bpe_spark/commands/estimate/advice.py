@@ -35,6 +35,8 @@ class Estimate:
     """What the driver would need for just one round, if that is more and is possible."""
     process_memory: int
     driver_memory: int
+    client_memory: int
+    """What each process needs on top of those, for the client of its storage."""
     cores: int
     table_bytes: int
     rewritten_bytes: int
@@ -47,7 +49,11 @@ class Estimate:
     @property
     def machine_memory(self) -> int:
         """The most that a run with no Spark takes: the driver, and a worker for each core."""
-        return self.driver_memory + self.cores * self.process_memory
+        return self.driver_memory + self.client_memory + self._workers_memory
+
+    @property
+    def _workers_memory(self) -> int:
+        return self.cores * (self.process_memory + self.client_memory)
 
     @property
     def disk_bytes(self) -> int:
@@ -58,14 +64,14 @@ class Estimate:
         """Python runs outside the JVM's heap, so a cluster must be told to leave room for it."""
         return {
             "spark.driver.memory": "1g",
-            "spark.driver.memoryOverhead": _size(self.driver_memory + _JVM_OFF_HEAP),
+            "spark.driver.memoryOverhead": _size(
+                self.driver_memory + self.client_memory + _JVM_OFF_HEAP
+            ),
             "spark.executor.instances": str(self.executors),
             "spark.cores.max": str(self.executors * self.cores),
             "spark.executor.cores": str(self.cores),
             "spark.executor.memory": _size(max(4, self.cores) * 256 * _MIB),
-            "spark.executor.memoryOverhead": _size(
-                self.cores * self.process_memory + _JVM_OFF_HEAP
-            ),
+            "spark.executor.memoryOverhead": _size(self._workers_memory + _JVM_OFF_HEAP),
         }
 
     @property
@@ -84,6 +90,8 @@ class Estimate:
         each = f"at most {amount(self.process_memory)} (--memory {_size(self.process_memory)})"
         if self.driver_memory > self.process_memory:
             each += f", and the driver {amount(self.driver_memory)}"
+        if self.client_memory:
+            each += f", beside {amount(self.client_memory)} for libhdfs"
         read = "all read" if whole else f"from a sample of {amount(self.sampled_bytes)}"
         rows = {
             "text": f"{about}{amount(self.text_bytes)}, {read}",

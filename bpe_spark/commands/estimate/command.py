@@ -23,6 +23,7 @@ from bpe_spark.settings.text import TextOptions
 from bpe_spark.stages.reading import report_skipped
 from bpe_spark.stages.sources import Source, named_inputs, open_source, paths_in
 from bpe_spark.storage.files import absolute
+from bpe_spark.storage.stores import client_memory
 from bpe_spark.text.counting import sampled
 from bpe_spark.text.pattern import SUPERWORDS, split_patterns
 from bpe_spark.text.splitter import SplitSettings, Splitter
@@ -85,6 +86,7 @@ def run(request: EstimateRequest) -> Estimate:
         one_round_memory=_memory_for(1.1 * largest.symbols) if helps else None,
         process_memory=resources.memory_bytes,
         driver_memory=resources.driver_bytes,
+        client_memory=client_memory(*map(absolute, [*paths, output, request.work_dir or output])),
         cores=cores,
         table_bytes=round(sum(stage.table for stage in stages)),
         rewritten_bytes=round(largest.rewritten),
