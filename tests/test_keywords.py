@@ -1,9 +1,11 @@
 """A Python call holds each keyword to its type, before any work."""
 
 import inspect
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import bpe_spark
@@ -54,3 +56,18 @@ def test_arrays_views_and_none_mean_what_plain_values_do(train, corpus, tmp_path
         quiet=None,
     )
     assert list(tokenizers) == [300, 400] and "nothing to do" in capsys.readouterr().err
+
+
+def test_a_series_of_weights_goes_by_its_labels_if_it_has_any(train):
+    def first_merge(weights):
+        inputs = {"a": iter(["aa"] * 5), "b": iter(["bb"] * 5)}
+        return train(inputs, weights=weights, vocab_size=257).merges[0]
+
+    assert first_merge(pd.Series({"b": 3, "a": 1})) == ("b", "b")
+    assert first_merge(pd.Series([3, 1])) == ("a", "a")
+
+
+def test_generators_fractions_and_a_size_as_a_float_are_taken(train, corpus):
+    plain = train(corpus, user_tokens=["<0>", "<1>"], sample=0.5)
+    tokens = (f"<{number}>" for number in range(2))
+    assert train(corpus, user_tokens=tokens, sample=Fraction(1, 2), memory=1e9).spec == plain.spec

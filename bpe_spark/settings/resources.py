@@ -16,11 +16,11 @@ MIN_MEMORY = 512 << 20
 class Resources:
     """Where and how a run works. None of this changes its result."""
 
-    memory: Annotated[str | int, Option("For each Python process, imports included.", "SIZE")] = (
+    memory: Annotated[str | float, Option("For each Python process, imports included.", "SIZE")] = (
         "768m"
     )
     driver_python_memory: Annotated[
-        str | int | None,
+        str | float | None,
         Option(
             "For the driver's Python process. More makes fewer rounds.", "SIZE", unset="--memory"
         ),
@@ -60,7 +60,7 @@ class Resources:
         return self.memory_bytes if given is None else _size("driver_python_memory", given)
 
 
-def _size(keyword: str, given: str | int) -> int:
+def _size(keyword: str, given: str | float) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", str(given).lower())
     if not match:
         raise BpeSparkError(f"{flag(keyword)} must be a size such as 768m or 2g, not {given!r}.")
