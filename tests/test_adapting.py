@@ -411,13 +411,15 @@ def test_weights_and_stored_counts_serve_pruning(tmp_path):
 
 
 @pytest.mark.parametrize("model", OWN)
-def test_counts_like_one_of_ours_prune_it_as_their_text_does(tmp_path, model):
+def test_counts_like_one_of_ours_prune_it_as_their_text_does(tmp_path, model, capsys):
     """In runs of spaces, the words of `count` are those of training."""
     old, texts = tmp_path / "old", [" ".join(text.split()) for text in SECOND]
     own(model).save(old)
     counts = bpe_spark.count(iter(texts), like=old, output=tmp_path / "counts", quiet=True)
     prune = partial(bpe_spark.prune, tokenizer=old, vocab_size=500, quiet=True)
     assert prune(counts=counts).spec == prune(iter(texts)).spec
+    warnings = capsys.readouterr().err.count("cuts runs of spaces otherwise")
+    assert warnings == (model in ("char-bpe", "unigram"))
 
 
 def test_counts_of_the_same_pattern_serve_and_others_are_told_the_way_out(tmp_path):

@@ -68,3 +68,8 @@ def check_counts(
                     f"{stored.folder} was counted with another {option}, and counts of different "
                     f"splits cannot be mixed. {way_out}."
                 )
+        if model.split_of_counts != model.split:
+            progress.warn(
+                f"{stored.folder} cuts runs of spaces otherwise than {options.parent} does, so a "
+                "few other tokens may be kept than from the text itself."
+            )

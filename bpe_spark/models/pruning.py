@@ -73,7 +73,7 @@ class Pruning(Model):
     def split_of_counts(self) -> SplitSettings:
         """`count` cuts the words of training, and a file of ours joins some, such as spaces.
 
-        No token spans those cuts, so every one can still be counted.
+        Its tokens were learned from those words, so each can still be counted, if not exactly.
         """
         if not splits_by(self.blank, SAVED_PATTERN):
             return self.split
