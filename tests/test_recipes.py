@@ -120,6 +120,17 @@ def test_the_run_files_work(corpus, tmp_path, name, bos, library):
     assert library in bpe_spark.check(tmp_path).compared
 
 
+@pytest.mark.parametrize("name", ["llama3", "gemma", "run"])
+def test_one_run_file_serves_counting_and_training(corpus, tmp_path, name):
+    recipe = ["--config", str(CONF / f"{name}.toml"), "--quiet"]
+    counts = str(tmp_path / "words.tsv")  # A folder, whatever its name suggests.
+    main(["count", str(corpus), "-o", counts, *recipe])
+    for output, source in [("a", ["--counts", counts]), ("b", [str(corpus)])]:
+        main(["train", *source, "-o", str(tmp_path / output), "--vocab-size", "1000", *recipe])
+    a, b = (Tokenizer.load(tmp_path / output) for output in "ab")
+    assert a.spec == b.spec
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

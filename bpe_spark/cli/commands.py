@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from bpe_spark.cli.options import CONFIG, INPUTS, as_parameter, given
+from bpe_spark.cli.options import INPUTS, as_parameter, config_option, given
 from bpe_spark.garbage import collector_paused, freezing_after_pauses
 from bpe_spark.settings.evaluating import EvaluateRequest
 from bpe_spark.settings.option import declared_in
@@ -21,13 +21,16 @@ from bpe_spark.settings.requests import (
 )
 from bpe_spark.settings.runtimes import CheckRequest, GgufRequest
 from bpe_spark.settings.shard_requests import DecodeRequest, EncodeRequest
+from bpe_spark.settings.training import TrainOptions
+
+_INPUTS_AND_CONFIG = (INPUTS, config_option())
 
 
 def _command(
     name: str,
     request_type: type[Request],
     *,
-    arguments: Sequence[click.Parameter] = (INPUTS, CONFIG),
+    arguments: Sequence[click.Parameter] = _INPUTS_AND_CONFIG,
     needs_output: bool = False,
     defaults: Callable[[], dict[str, Any]] = dict,
     prints_result: bool = False,
@@ -54,6 +57,8 @@ def _unused_evaluation_folder() -> dict[str, Any]:
     return {"output": next(name for name in names if not Path(name).exists())}
 
 
+# One recipe serves `count`, and then `train` on those counts.
+_INPUTS_AND_RECIPE = (INPUTS, config_option(shared_with=declared_in(TrainOptions)))
 _FOLDER_AND_TEXT = (
     click.Argument(["folder"], metavar="DIR"),
     click.Argument(["text_file"], required=False),
@@ -61,7 +66,7 @@ _FOLDER_AND_TEXT = (
 COMMANDS = [
     _command("train", TrainRequest, needs_output=True),
     _command("prune", PruneRequest, needs_output=True),
-    _command("count", CountRequest, needs_output=True),
+    _command("count", CountRequest, arguments=_INPUTS_AND_RECIPE, needs_output=True),
     _command("encode", EncodeRequest, needs_output=True),
     _command("decode", DecodeRequest, arguments=[click.Argument(["shards"])]),
     _command("evaluate", EvaluateRequest, defaults=_unused_evaluation_folder, prints_result=True),

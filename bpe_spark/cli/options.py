@@ -1,7 +1,9 @@
 """The command line's parameters, from the options that a request declares."""
 
 import tomllib
+from collections.abc import Iterable, Sequence
 from dataclasses import MISSING
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -52,7 +54,17 @@ def _checked_inputs(_: Any, __: Any, names: tuple[str, ...]) -> tuple[str, ...] 
     return names or None
 
 
-def _read_config(context: click.Context, _: Any, path: str | None) -> None:
+def _by_key(parameters: Iterable[click.Parameter]) -> dict[str, click.Parameter]:
+    return {
+        spelling.lstrip("-").replace("-", "_"): parameter
+        for parameter in parameters
+        for spelling in (*parameter.opts, parameter.name or "")
+    }
+
+
+def _read_config(
+    passed_over: Sequence[click.Parameter], context: click.Context, _: Any, path: str | None
+) -> None:
     """Take the defaults of the other options from a TOML file."""
     if not path:
         return
@@ -60,15 +72,13 @@ def _read_config(context: click.Context, _: Any, path: str | None) -> None:
         config = tomllib.loads(Path(path).read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
         raise click.UsageError(f"cannot read {path} as UTF-8 TOML: {error}") from None
-    known = {
-        spelling.lstrip("-").replace("-", "_"): parameter
-        for parameter in context.command.params
-        for spelling in (*parameter.opts, parameter.name or "")
-    }
+    known = _by_key([*passed_over, *context.command.params])
     context.default_map = {}
     for key, value in config.items():
         if not (parameter := known.get(key.replace("-", "_"))):
             raise click.UsageError(f"{path} sets {key!r}, which is not an option of this command.")
+        if parameter in passed_over:
+            continue
         if isinstance(value, dict):
             value = [f"{name}={each}" for name, each in value.items()]
         if parameter.multiple or parameter.nargs < 0:
@@ -78,12 +88,16 @@ def _read_config(context: click.Context, _: Any, path: str | None) -> None:
         context.default_map[parameter.name or ""] = value if isinstance(value, list) else str(value)
 
 
+def config_option(shared_with: Iterable[Declared] = ()) -> click.Option:
+    """Its file may also set the options of another command, which are then passed over."""
+    return click.Option(
+        ["--config"],
+        metavar="FILE",
+        help="A TOML file of options. The command line overrides it.",
+        is_eager=True,
+        expose_value=False,
+        callback=partial(_read_config, [as_parameter(each, False) for each in shared_with]),
+    )
+
+
 INPUTS = click.Argument(["inputs"], nargs=-1, metavar="INPUT...", callback=_checked_inputs)
-CONFIG = click.Option(
-    ["--config"],
-    metavar="FILE",
-    help="A TOML file of options. The command line overrides it.",
-    is_eager=True,
-    expose_value=False,
-    callback=_read_config,
-)

@@ -303,16 +303,16 @@ def _may_be_sentence(path: str) -> bool:
 
 
 def _open_counts(name: str, value: Any, storage: Storage) -> Source:
-    for path in value if isinstance(value, list) else ():
-        if (form := Name.of(path).format) in ("csv", "tsv", "jsonl"):
-            raise BpeSparkError(
-                f"--counts cannot be {form.upper()}, as {path} is. {_COUNTS_WANTED}"
-            )
     if isinstance(value, list) and len(value) == 1:
         folder = absolute(value[0])
         if storage.size(folder) is None and (stored := read_counts(storage, folder)):
             words = f"{sum(shard.rows for shard in stored.shards):,} counted words"
             return Source(name, _WORDS, is_counts=True, stored=stored, description=words)
+    for path in value if isinstance(value, list) else ():
+        if (form := Name.of(path).format) in ("csv", "tsv", "jsonl"):
+            raise BpeSparkError(
+                f"--counts cannot be {form.upper()}, as {path} is. {_COUNTS_WANTED}"
+            )
     source = open_source(name, value, _WORDS, storage, columns=["count"])
     for folder in {file.location.rpartition("/")[0] for file in source.files}:
         if RECORD.read(storage, folder):
