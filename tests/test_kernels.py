@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from itertools import pairwise
 from pathlib import Path
+from unittest import mock
 
 import naive
 import numpy as np
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 from bpe_spark.bpe.loop import Bound, merge_loop
 from bpe_spark.bpe.merging import Merger, Merges
 from bpe_spark.bpe.pairs import PART, PairCounter, PairSet, as_words, count_fragments
+from bpe_spark.bpe.parity import Standings
 from bpe_spark.bpe.vocabulary import Vocabulary
 from bpe_spark.engine.budget import Budget
 from bpe_spark.kernels.table import Table, tables_needed
@@ -133,6 +135,40 @@ def test_a_loop_that_runs_out_of_room_stops_with_the_right_merges():
     assert (cramped.pairs == roomy.pairs[: len(cramped.pairs)]).all()
 
 
+def test_a_loop_with_no_room_for_the_first_pairs_makes_no_merge():
+    symbols = np.random.default_rng(0).integers(0, 1000, 600_000, np.uint16)
+    words = Words(symbols, np.array([0, len(symbols)], np.uint32), np.array([1]))
+    vocabulary = Vocabulary.of([b"%03d" % token for token in range(1000)])
+    cramped, roomy = (plain_loop(words, vocabulary, 1, room=n) for n in (1, 10**8))
+    assert cramped.out_of_room and not cramped.exhausted and not len(cramped.pairs)
+    counts = Counter(pairwise(symbols.tolist()))
+    assert tuple(roomy.pairs[0]) == min(counts, key=lambda pair: (-counts[pair], pair))
+
+
+languages_words = st.dictionaries(
+    st.lists(st.integers(0, 3), max_size=20).map(tuple), st.sampled_from([1, 2, 2**33]), max_size=6
+)
+
+
+@given(
+    groups=st.lists(st.tuples(languages_words, languages_words), min_size=1, max_size=4),
+    least=st.integers(1, 3),
+    longest=st.sampled_from([None, 1, 3]),
+)
+def test_languages_share_their_first_pairs_while_the_index_of_those_grows(groups, least, longest):
+    """Any word and any group may be empty."""
+    languages, parallel = map(list, zip(*groups, strict=True))
+    fragments = [Words.of(words) for words in languages + parallel]
+    ones, floor = [1] * len(languages), Bound(least - 1)
+    standings = Standings([words.mass for words in fragments[len(languages) :]], ones, ones)
+    vocabulary, bounds = Vocabulary.of(SPELLINGS, (), longest), [floor] * len(languages)
+    with mock.patch("bpe_spark.bpe.cells._LEAST_INDEX", 8):
+        outcome = merge_loop(fragments, vocabulary, 30, bounds, floor, 10_000, standings)
+    limits = {"min_frequency": least, "max_length": longest}
+    pairs = naive.parity_bpe(languages, list(SPELLINGS), 30, parallel, **limits)
+    assert list(map(tuple, outcome.pairs.tolist())) == pairs
+
+
 @given(learned=tables, words=tables, memory=st.sampled_from([64, 1 << 16]))
 def test_merges_are_applied_in_order(learned, words, memory):
     pairs = naive.bpe(learned, list(SPELLINGS), 20)
@@ -178,6 +214,21 @@ def test_no_cold_pair_passes_for_a_hot_one(hot_pairs):
     words = as_words(pairs, np.ones(len(pairs), np.int64))
     starts, ends = PairSet.of(pairs[:hot_pairs]).runs(words.symbols, words.offsets)
     assert np.array_equal(starts, words.offsets[:hot_pairs]) and np.array_equal(ends, starts + 2)
+
+
+@pytest.mark.parametrize("step", [(0, 123), (0, 322), (223, 0), (1, 1)])
+def test_evenly_spaced_pairs_make_a_set_though_they_crowd_its_buckets(step):
+    pairs = np.outer(np.arange(4000), step).astype(np.uint32)
+    words = as_words(pairs, np.ones(len(pairs), np.int64))
+    starts, _ = PairSet.of(pairs[:2000]).runs(words.symbols, words.offsets)
+    assert np.array_equal(starts, words.offsets[:2000])
+
+
+@pytest.mark.parametrize("hot", [(0, 0), (0, 1)])
+def test_the_pair_of_zeros_is_not_taken_for_an_empty_slot(hot):
+    words = Words.of({(0, 0): 1, (0, 1): 1})
+    starts, _ = PairSet.of(np.array([hot])).runs(words.symbols, words.offsets)
+    assert starts.tolist() == [2 * hot[1]]
 
 
 @pytest.mark.parametrize("weighted", [False, True])

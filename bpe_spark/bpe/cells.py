@@ -22,6 +22,7 @@ IGNORED, _WORD_END, FIRST_PAIR = 0, 1, 2  # Pairs that can never win all share t
 _AHEAD = 32  # Positions between asking for a cell and reading it.
 _TALLIED = 128  # First pairs that are asked for before any is looked up.
 _LEAST_INDEX, _INDEX_GROWTH = 1 << 16, 4
+_SLOTS_PER_PAIR = 4  # At the least, so that a look-up in the index seldom takes a second step.
 _BATCH = 64  # Positions checked before any is merged.
 
 
@@ -183,7 +184,7 @@ def _tally_pairs(arrays: State, first: int, index_array: Array, shift: int) -> i
             slot = _slot_of(_key_at(cells, at), pairs, index, shift)
             pair = int64(index[slot])
             if pair == IGNORED or pairs[pair].group != group:
-                if _INDEX_GROWTH * state.use[0].pairs > len(index_array):
+                if _SLOTS_PER_PAIR * state.use[0].pairs > len(index_array):
                     return at
                 index[slot] = pair = _new_pair(state, _key_at(cells, at), group, pair)
                 if pair == IGNORED:

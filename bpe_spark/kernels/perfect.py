@@ -30,10 +30,14 @@ class PerfectTable(NamedTuple):
         """Of two equal keys the later counts."""
         rising = np.sort(keys)
         distinct = np.append(rising[:1], rising[1:][rising[1:] != rising[:-1]])
-        pilots = np.zeros(len(distinct) // 2 + 1, np.uint16)
-        slots = np.zeros((len(distinct) * 5 // 4 + 64, 2), np.uint64)
-        starts, taken = np.zeros(len(pilots) + 1, np.int64), np.zeros(len(slots), np.uint8)
-        _choose_pilots(distinct, starts, taken, pilots)
+        room = len(distinct)
+        while True:
+            pilots = np.zeros(room // 2 + 1, np.uint16)
+            taken = np.zeros(room * 5 // 4 + 64, np.uint8)
+            if _choose_pilots(distinct, np.zeros(len(pilots) + 1, np.int64), taken, pilots):
+                break
+            room *= 2  # Pairs of evenly spaced ids may crowd into a few buckets.
+        slots = np.zeros((len(taken), 2), np.uint64)
         _fill(keys, values, pilots, slots)
         return cls(pilots, slots)
 
@@ -96,8 +100,11 @@ def slot_of(key: np.uint64, pilot: int, slots: int) -> int:
 
 
 @kernel
-def _choose_pilots(keys: Array, starts: Array, taken: Array, pilots: Array) -> None:
-    """For the rising `keys`. The fullest buckets choose first. `starts` and `taken` are zeros."""
+def _choose_pilots(keys: Array, starts: Array, taken: Array, pilots: Array) -> bool:
+    """For the rising `keys`. False if no pilot fits a bucket. `starts` and `taken` are zeros.
+
+    The fullest buckets choose first.
+    """
     for key in keys:
         starts[below(key, len(pilots)) + 1] += 1
     fullest = 0
@@ -108,12 +115,16 @@ def _choose_pilots(keys: Array, starts: Array, taken: Array, pilots: Array) -> N
         for bucket in range(len(pilots)):
             first = starts[bucket]
             if starts[bucket + 1] - first == size:
-                pilots[bucket] = _claim(pointer(keys), first, size, pointer(taken), len(taken))
+                pilot = _claim(pointer(keys), first, size, pointer(taken), len(taken))
+                if pilot < 0:
+                    return False
+                pilots[bucket] = pilot
+    return True
 
 
 @helper
 def _claim(keys: Pointer, first: int, size: int, taken: Pointer, slots: int) -> int:
-    """The least pilot that sends each of `size` keys to a free slot. Those are then `taken`."""
+    """The least pilot that sends `size` keys to free slots, or -1. Those are then `taken`."""
     for pilot in range(1 << 16):
         placed = 0
         while placed < size and not taken[slot_of(keys[first + placed], pilot, slots)]:
@@ -123,7 +134,7 @@ def _claim(keys: Pointer, first: int, size: int, taken: Pointer, slots: int) -> 
             return pilot
         for index in range(placed):
             taken[slot_of(keys[first + index], pilot, slots)] = 0
-    raise AssertionError("no pilot fits a bucket")
+    return -1
 
 
 @kernel
