@@ -174,6 +174,13 @@ def hanging_command(corpus, output, step, *flags, ready=None):
             each.kill()
 
 
+def has_jvm(driver):
+    with suppress(psutil.Error):
+        return any(
+            child.name() == "java" and "-cp" in child.cmdline() for child in driver.children()
+        )
+
+
 def alive(processes):
     def lives(process):
         with suppress(psutil.NoSuchProcess):

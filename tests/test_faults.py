@@ -5,16 +5,15 @@ import os
 import resource
 import shutil
 import signal
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
 import faults
-import psutil
 import pytest
-from faults import OPTIONS, alive, hanging_command, injected, tokenizer_files, wait_for
+from faults import OPTIONS, alive, hanging_command, has_jvm, injected, tokenizer_files, wait_for
 
 import bpe_spark
 from bpe_spark import BpeSparkError
@@ -267,12 +266,6 @@ def test_ctrl_c_leaves_no_process_and_a_second_run_is_refused(run, corpus, midwa
 
 
 def test_ctrl_c_while_the_jvm_starts(corpus, output):
-    def has_jvm(driver):
-        with suppress(psutil.Error):
-            return any(
-                child.name() == "java" and "-cp" in child.cmdline() for child in driver.children()
-            )
-
     with hanging_command(corpus, output, "counting words 1", LOCAL, ready=has_jvm) as (
         process,
         family,

@@ -1,14 +1,16 @@
 """SIGTERM ends the process, but only once the run has cleared up."""
 
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
 import pytest
-from faults import alive, hanging_command, wait_for
+from faults import alive, hanging_command, has_jvm, wait_for
 
 from bpe_spark.engine.pool.pool import Pool
 
@@ -56,8 +58,25 @@ def test_the_programs_own_handling_is_kept(handler):
         signal.signal(signal.SIGTERM, before)
 
 
-def test_a_command_on_spark_leaves_no_process(corpus, tmp_path):
-    hanging = hanging_command(corpus, tmp_path / "out", "counting words 1", "--master=local[2]")
+@pytest.mark.filterwarnings("ignore:.* is multi-threaded")
+def test_a_process_that_the_program_forks_meanwhile_just_ends():
+    """As those of a `multiprocessing.Pool` do, in an iterator of documents."""
+    context = multiprocessing.get_context("fork")
+    started = context.Event()
+    child = context.Process(target=lambda: (started.set(), time.sleep(60)))
+    with Pool():
+        child.start()
+        assert started.wait(60)
+        child.terminate()
+        child.join()
+    assert child.exitcode == -signal.SIGTERM
+
+
+@pytest.mark.parametrize("ready", [None, has_jvm], ids=["in a task", "while the JVM starts"])
+def test_a_command_on_spark_leaves_no_process(corpus, tmp_path, ready):
+    hanging = hanging_command(
+        corpus, tmp_path / "out", "counting words 1", "--master=local[2]", ready=ready
+    )
     with hanging as (process, family):
         process.terminate()
         assert process.wait(60) == -signal.SIGTERM

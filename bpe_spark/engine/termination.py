@@ -1,5 +1,6 @@
 """Let a run remove its temporary files and stop its workers before SIGTERM ends the process."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -16,12 +17,14 @@ def unwinding_on_sigterm() -> Iterator[None]:
     if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
         yield
         return
-    is_terminated = False
+    is_terminated, process = False, os.getpid()
 
     def unwind(*_: object) -> None:
         nonlocal is_terminated
         is_terminated = True
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if os.getpid() != process:  # The caller has forked this one. The block is not its own.
+            signal.raise_signal(signal.SIGTERM)
         raise KeyboardInterrupt
 
     signal.signal(signal.SIGTERM, unwind)

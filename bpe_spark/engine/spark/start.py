@@ -86,7 +86,7 @@ def context(master: str | None, submitted: bool) -> Iterator[SparkContext]:
         conf.setIfMissing("spark.log.level", "OFF")
     python = {"PYSPARK_PYTHON": os.environ.get("PYSPARK_PYTHON", sys.executable)}
     with ExitStack() as stack:
-        stack.enter_context(_interrupt_handler())  # A SparkContext installs its own.
+        stack.enter_context(_handling(signal.SIGINT))  # A SparkContext installs its own.
         try:
             with _environment(python if is_local(master) else {}):
                 started = SparkContext(conf=conf)
@@ -139,8 +139,8 @@ def _launch_jvm(master: str) -> None:
             theirs = os.environ.get("PYSPARK_SUBMIT_ARGS", "pyspark-shell")
             variables["PYSPARK_SUBMIT_ARGS"] = f"--master {shlex.quote(master)} {theirs}"
         variables["SPARK_SUBMIT_OPTS"] = f"{options} {os.environ.get('SPARK_SUBMIT_OPTS', '')}"
-        # A JVM whose launch is interrupted would run for ever, so Ctrl-C waits for it.
-        with _interrupt_put_off(), _environment(variables):
+        # A JVM whose launch is interrupted would run for ever, so Ctrl-C and SIGTERM wait for it.
+        with _put_off(signal.SIGTERM), _put_off(signal.SIGINT), _environment(variables):
             try:
                 _reach_jvm()
             except (OSError, RuntimeError, PySparkException):
@@ -148,26 +148,29 @@ def _launch_jvm(master: str) -> None:
 
 
 @contextmanager
-def _interrupt_put_off() -> Iterator[None]:
-    interrupts = []
-    with _interrupt_handler(lambda *_: interrupts.append(True)):
-        yield
-    if interrupts:
-        raise KeyboardInterrupt
+def _put_off(number: int) -> Iterator[None]:
+    """A signal that comes within the block takes effect after it."""
+    received = []
+    try:
+        with _handling(number, lambda *_: received.append(number)):
+            yield
+    finally:
+        if received:
+            signal.raise_signal(number)
 
 
 @contextmanager
-def _interrupt_handler(handler: Any = None) -> Iterator[None]:
-    """Handle Ctrl-C with `handler`, if one is given, and afterwards as it was before."""
-    before = signal.getsignal(signal.SIGINT)
+def _handling(number: int, handler: Any = None) -> Iterator[None]:
+    """Handle a signal with `handler`, if one is given, and afterwards as it was before."""
+    before = signal.getsignal(number)
     if before is None or threading.current_thread() is not threading.main_thread():
         yield
         return
-    signal.signal(signal.SIGINT, handler or before)
+    signal.signal(number, handler or before)
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, before)
+        signal.signal(number, before)
 
 
 @contextmanager
