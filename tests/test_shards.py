@@ -9,6 +9,7 @@ import pytest
 from s3_server import serving
 
 from bpe_spark.engine.budget import Budget
+from bpe_spark.engine.cluster import Cluster
 from bpe_spark.engine.task import Task
 from bpe_spark.errors import DamagedFileError
 from bpe_spark.kernels.words import Words, concatenate
@@ -66,6 +67,16 @@ def test_a_store_gets_few_files_of_the_word_table_and_any_reader_takes_them(task
     assert all(shard.nbytes < 2.1 * BLOCK_BYTES for shard in shards)
     tables = [pq.read_table(io.BytesIO(task.storage.read(each.location))) for each in shards]
     assert sum(map(len, tables)) == sum(piece.rows for piece in pieces())
+
+
+def test_compression_does_not_make_tasks_fewer(task_in, monkeypatch):
+    monkeypatch.setattr(Cluster, "task_count", lambda _, nbytes: nbytes // (8 * BLOCK_BYTES))
+    tasks = {}
+    for place in ("disk", "shared"):
+        task = task_in(place)
+        shards = [shard for piece in pieces() for shard in task.write([piece])]
+        tasks[place] = len(Cluster(None, task.workspace, task.budget, None).grouped(shards))
+    assert tasks["shared"] == tasks["disk"] > 1
 
 
 def test_adjacent_blocks_take_one_request(s3, task_in, monkeypatch):

@@ -15,7 +15,7 @@ from bpe_spark.engine.interface import Blocks, Engine, Job
 from bpe_spark.engine.task import Task, WrappedTask, read_beacons
 from bpe_spark.progress import Progress
 from bpe_spark.storage.files import is_remote
-from bpe_spark.storage.shards import Shard
+from bpe_spark.storage.shards import Shard, total_bytes
 from bpe_spark.storage.workspace import Workspace, delete_each
 
 __all__ = ["Cluster", "Task"]
@@ -58,7 +58,7 @@ class Cluster(NamedTuple):
 
     def grouped(self, shards: Sequence[Shard]) -> list[list[Shard]]:
         """Deal shards into tasks of about equal size."""
-        tasks = min(len(shards), self.task_count(sum(shard.nbytes for shard in shards)))
+        tasks = min(len(shards), self.task_count(total_bytes(shards)))
         groups: list[tuple[int, int, list[Shard]]] = [(0, index, []) for index in range(tasks)]
         for shard in sorted(shards, key=lambda shard: -shard.size):
             size, index, group = groups[0]

@@ -10,7 +10,7 @@ from bpe_spark.engine.cluster import Cluster, Task
 from bpe_spark.engine.interface import Blocks
 from bpe_spark.kernels.table import Table, tables_needed
 from bpe_spark.kernels.words import Words, batched, concatenate
-from bpe_spark.storage.shards import Shard, total_size
+from bpe_spark.storage.shards import Shard, total_bytes, total_size
 from bpe_spark.text.counting import bucketed, summed
 
 _Finish = Callable[[Task, Iterator[Words]], list[Shard]]
@@ -63,7 +63,7 @@ def shuffle_sum(
     if not groups:
         return []
     # There is a block for each task and bucket, so buckets go by the cores and not by the tasks.
-    wave = min(len(groups), cluster.cores(sum(shard.nbytes for shard in shards)))
+    wave = min(len(groups), cluster.cores(total_bytes(shards)))
     buckets = math.ceil(_buckets(cluster, shards) / wave) * wave
     rows = sum(shard.rows for shard in shards) // buckets + 1000
     deal = partial(_deal, buckets)

@@ -16,6 +16,7 @@ from bpe_spark.storage.records import Json, checksum
 
 _REQUEST_BYTES = 16 << 20  # The most that is asked of a store at once, or fetched ahead.
 _AHEAD_REQUESTS = 16
+_OFFSET_BYTES = 4
 
 Block = tuple[int, int, str]
 """The offset, size and checksum of a whole Arrow stream within a file."""
@@ -51,6 +52,11 @@ def total_size(shards: Iterable[Shard]) -> int:
     return sum(shard.size for shard in shards)
 
 
+def total_bytes(shards: Iterable[Shard]) -> int:
+    """About what they would take uncompressed, since the work on them goes by that."""
+    return sum(max(s.nbytes, s.size * s.width + _OFFSET_BYTES * s.rows) for s in shards)
+
+
 def total_mass(shards: Iterable[Shard]) -> int:
     return sum(shard.mass * shard.scale for shard in shards)
 
@@ -83,7 +89,8 @@ def _fetch_ahead(
 
     def arrived(room: int) -> Iterator[tuple[Shard, list[pa.Buffer]]]:
         while len(ahead) > _AHEAD_REQUESTS or sum(nbytes for nbytes, *_ in ahead) > room:
-            yield ahead[0][1], ahead.popleft()[2].result()
+            _, shard, request = ahead.popleft()
+            yield shard, request.result()
 
     with ThreadPoolExecutor(_AHEAD_REQUESTS) as pool:
         for shard in shards:
