@@ -32,7 +32,7 @@ _SLACK_DIVISOR = 32
 # Far more hot pairs than merges still wanted would only slow the last round.
 _HOT_PER_MERGE, _SPARE_HOT = 4, 1000
 _SYMBOLS_PER_HOT, _LEAST_HOT, _LEAST_HOT_EACH = 16, 1 << 14, 256
-# Summing the words that several tasks found costs as much as merging in this many times as many.
+# Summing a table first pays only if it is over this many times the size of its distinct words.
 _WORTH_SUMMING = 1.2
 _NARROWING = 7 / 8  # At the least, after an overflow.
 

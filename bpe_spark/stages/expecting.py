@@ -45,11 +45,8 @@ def _expect(
     spell: Callable[[Words], Words], pieces: Words, task: Task, shards: list[Shard]
 ) -> Blocks:
     """A block is the number of its first piece, and its rows of `Expected.halves`."""
-    trie, chances, expected = (
-        SuffixTrie.of(pieces),
-        probabilities(pieces),
-        Expected.zero(pieces.rows),
-    )
+    trie, chances = SuffixTrie.of(pieces), probabilities(pieces)
+    expected = Expected.zero(pieces.rows)
     for words in task.read(shards):
         expect(spell(words), trie, chances, expected)
     for bucket, first in enumerate(range(0, pieces.rows, _PIECES_IN_BUCKET)):
