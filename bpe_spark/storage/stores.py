@@ -45,7 +45,7 @@ def file_system(
 def connect(
     scheme: str, authority: str, hadoop: frozenset[tuple[str, str]]
 ) -> tuple[fs.FileSystem, str]:
-    """As `file_system`, which then keeps using the one connection."""
+    """What `file_system` returns. It is kept, so that each store is connected to once."""
     way_out = "Check the URI and Spark's settings for it."
     try:
         if scheme in _S3:
