@@ -2,6 +2,7 @@
 
 import json
 import random
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -63,6 +64,19 @@ def test_files_that_a_table_would_get_wrong(vocab, normalizer):
     theirs = Tokenizer(spec).to_tokenizers()
     ids = list(theirs.get_vocab().values())
     assert Tokenizer(spec).decode(ids) == theirs.decode(ids)
+
+
+def test_a_long_document_needs_little_more_memory_than_its_text():
+    tokenizer = trained(user_tokens=["=" * 2000])
+    ids, offsets = np.full(2_000_000, tokenizer.vocab["a"], np.uint32), np.array([0, 2_000_000])
+    tokenizer.decoder.decode_batch(ids[:1], np.array([0, 1]))  # Compiles.
+    tracemalloc.start()
+    try:
+        texts = tokenizer.decoder.decode_batch(ids, offsets)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert texts.to_pylist() == ["a" * len(ids)] and peak < 2 * len(ids)
 
 
 @pytest.mark.parametrize("name", FORMATS)

@@ -51,11 +51,11 @@ class Decoder:
 
     def decode_batch(self, ids: Array, offsets: Array) -> pa.StringArray:
         """Text i is that of `ids[offsets[i]:offsets[i + 1]]`, with its special tokens."""
-        if self._flat and self._flat.can_spell(ids):
-            texts = to_strings(*self._flat.spell(ids, offsets))
+        if self._flat and self._flat.knows(ids):
+            texts = to_strings(*self._flat.spell(ids, offsets), pa.large_string())
             try:
                 texts.validate(full=True)
-                return texts
+                return texts.cast(pa.string())
             except pa.ArrowInvalid:
                 pass  # Some bytes make no character.
         each = (ids[start:end].tolist() for start, end in pairwise(offsets.tolist()))

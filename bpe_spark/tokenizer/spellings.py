@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe_spark.corpus.documents import joined
-from bpe_spark.kernels.jit import Array
-from bpe_spark.kernels.words import Words, from_strings
+from bpe_spark.kernels.jit import Array, int64, kernel, pointer
+from bpe_spark.kernels.words import from_strings
 from bpe_spark.storage.records import Json
 from bpe_spark.text.characters import FALLBACK_BYTES
+from bpe_spark.text.editing import copy_span
 from bpe_spark.tokenizer.byte_level import spelling_of
 from bpe_spark.tokenizer.tokenizer_json import steps
 
-_MOST_BYTES = 2**31 - 1
 _WORDPIECE_CLEANUP = (
     *((f" {mark}", mark) for mark in ".?!,"),
     (" ' ", "'"),
@@ -31,18 +31,40 @@ class FlatSpellings(NamedTuple):
     first_shift: int
     """What to add to the id of a document's first token."""
 
-    def can_spell(self, ids: Array) -> bool:
-        """Whether each is the id of a token, and an Arrow array is sure to hold their text."""
-        tokens, longest = len(self.ends) - 1 - self.first_shift, int(np.diff(self.ends).max())
-        are_known = ids.min(initial=0) >= 0 and ids.max(initial=0) < tokens
-        return bool(are_known) and len(ids) * longest <= _MOST_BYTES
+    def knows(self, ids: Array) -> bool:
+        """Whether each is the id of a token."""
+        tokens = len(self.ends) - 1 - self.first_shift
+        return bool(ids.min(initial=0) >= 0 and ids.max(initial=0) < tokens)
 
     def spell(self, ids: Array, offsets: Array) -> tuple[Array, Array]:
-        """The bytes of the documents that `offsets` cut `ids` into, and where each one's start."""
-        rows, starts = ids.astype(np.int64), offsets[:-1]
-        rows[starts[starts < offsets[1:]]] += self.first_shift
-        tokens = Words(self.data, self.ends, np.empty(len(self.ends) - 1, np.uint8)).take(rows)
-        return tokens.symbols, tokens.offsets[offsets]
+        """The bytes of the documents that `offsets` cut `ids` into, and where each one's start.
+
+        The table `knows` the ids.
+        """
+        return _spell(ids.astype(np.uint32, copy=False), offsets.astype(np.int64), *self)
+
+
+@kernel
+def _spell(
+    ids: Array, offsets: Array, spellings: Array, ends: Array, first_shift: int
+) -> tuple[Array, Array]:
+    """Measures, then copies. So a long document needs no array with an entry for each token."""
+    id_at, end_of = pointer(ids), pointer(ends)
+    starts = np.zeros(len(offsets), np.int64)
+    for document in range(len(offsets) - 1):
+        first, size = offsets[document], 0
+        for token in range(first, offsets[document + 1]):
+            row = int64(id_at[token]) + first_shift * (token == first)
+            size += int64(end_of[row + 1]) - int64(end_of[row])
+        starts[document + 1] = starts[document] + size
+    text = np.empty(starts[-1], np.uint8)
+    read, write = pointer(spellings), pointer(text)
+    for document in range(len(offsets) - 1):
+        first, to = offsets[document], starts[document]
+        for token in range(first, offsets[document + 1]):
+            row = int64(id_at[token]) + first_shift * (token == first)
+            to = copy_span(read, int64(end_of[row]), int64(end_of[row + 1]), write, to)
+    return text, starts
 
 
 class Spellings(NamedTuple):

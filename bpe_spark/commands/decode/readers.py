@@ -129,6 +129,7 @@ class _Parquet:
     def locate(self, first: int, end: int) -> tuple[Array, _Between]:
         number = bisect_right(self._first_rows, first) - 1
         if self._group is None or self._group[0] != number:
+            self._group = None  # Or two would be held at once.
             column = self._file.read_row_group(number, [IDS]).column(0).combine_chunks()
             self._group = number, from_column(column.values), from_column(column.offsets)
         _, ids, offsets = self._group

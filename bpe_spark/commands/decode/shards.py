@@ -23,6 +23,8 @@ from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 # A Parquet reader holds a row group, of up to 64 MB. The others hold at most an index.
 _OPEN_PARQUET_SHARDS, _OPEN_SHARDS = 4, 64
+_ReaderOf = Callable[[int], ShardReader]
+"""From the number of a shard."""
 
 
 class Shards:
@@ -70,7 +72,7 @@ class Shards:
         return f"<Shards: {len(self):,} documents in {self._folder}>"
 
     def __iter__(self) -> Iterator[Array]:
-        return self._each(range(len(self)))
+        return self._each(range(len(self)), self._one_reader())
 
     @overload
     def __getitem__(self, index: int) -> Array: ...
@@ -79,7 +81,8 @@ class Shards:
     def __getitem__(self, index: int | slice) -> Array | list[Array]:
         if isinstance(index, slice):
             numbers = range(len(self))[index]
-            return list(self._each(numbers) if numbers.step == 1 else map(self._ids, numbers))
+            is_run = numbers.step == 1
+            return list(self._each(numbers, self._reader) if is_run else map(self._ids, numbers))
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"there is no document {index:,}: the shards hold {len(self):,}")
         return self._ids(int(index) % len(self))
@@ -93,7 +96,7 @@ class Shards:
     def decoded(self, numbers: range) -> Iterator[tuple[Array, Array, pa.StringArray]]:
         """Consecutive documents in batches: the ids, their offsets, and the `text` of each."""
         facts = self.manifest["tokenizer"]
-        for ids, offsets in self._batches(numbers):
+        for ids, offsets in self._batches(numbers, self._one_reader()):
             added = [offsets[:-1]] * (facts["bos_id"] is not None)
             added += [offsets[1:] - 1] * (facts["eos_id"] is not None)
             own = np.delete(ids, np.concatenate(added)) if added else ids
@@ -133,21 +136,25 @@ class Shards:
         number = bisect_right(self._firsts, document) - 1
         return read_one(self._reader(number), document - self._firsts[number])
 
-    def _each(self, numbers: range) -> Iterator[Array]:
-        for ids, offsets in self._batches(numbers):
+    def _each(self, numbers: range, reader: _ReaderOf) -> Iterator[Array]:
+        for ids, offsets in self._batches(numbers, reader):
             yield from (ids[start:end].copy() for start, end in pairwise(offsets.tolist()))
 
-    def _batches(self, numbers: range) -> Iterator[tuple[Array, Array]]:
+    def _batches(self, numbers: range, reader: _ReaderOf) -> Iterator[tuple[Array, Array]]:
         document = numbers.start
         while document < numbers.stop:
             number = bisect_right(self._firsts, document) - 1
             before, end = self._firsts[number], min(numbers.stop, self._firsts[number + 1])
-            ids, offsets = read_batch(self._reader(number), document - before, end - before)
+            ids, offsets = read_batch(reader(number), document - before, end - before)
             yield ids, offsets
             document += len(offsets) - 1
 
+    def _one_reader(self) -> _ReaderOf:
+        """For a pass that never goes back, and so need not keep the shards that it has left."""
+        return lru_cache(1)(self._open)
+
     @cached_property
-    def _reader(self) -> Callable[[int], ShardReader]:
+    def _reader(self) -> _ReaderOf:
         is_parquet = self.manifest["shard_format"] == "parquet"
         return lru_cache(_OPEN_PARQUET_SHARDS if is_parquet else _OPEN_SHARDS)(self._open)
 
