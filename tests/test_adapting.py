@@ -368,6 +368,11 @@ def test_a_bpe_whose_tokens_have_marks_is_pruned_as_a_naive_one_would(tmp_path, 
     names = naive_pruned(old, texts[:50], 350, lambda name: name not in parts, parts)
     assert ours.vocab == {name: id_ for id_, name in enumerate(names)}
     assert ours.merges == [tuple(parts[name]) for name in names if name in parts]
+    prune = partial(bpe_spark.prune, tokenizer=folder, vocab_size=350, quiet=True)
+    count = partial(bpe_spark.count, output=tmp_path / "counts", overwrite=True, quiet=True)
+    with pytest.raises(BpeSparkError, match="Give `count` that tokenizer as --base"):
+        prune(counts=count(iter(texts[:50])))
+    assert prune(counts=count(iter(texts[:50]), base=folder)).spec == ours.spec
     assert ours.encode_batch(texts) == [each.ids for each in encoded(ours, texts)]
 
 

@@ -62,7 +62,7 @@ def check_counts(
                     option = f"split than that of {options.parent}"
                     way_out = "Give the text itself in their place"
                     if model.parent and model.parent.split.splits_text:
-                        origin = "--base" if options.base else "--like"
+                        origin = "--base" if options.base or model.parent.has_marks else "--like"
                         way_out = f"Give `count` that tokenizer as {origin}, or give the text here"
                 raise BpeSparkError(
                     f"{stored.folder} was counted with another {option}, and counts of different "
