@@ -38,7 +38,7 @@ def look_up(location: str, storage: Storage) -> FileStatus:
     """What is at `location`, or at the end of the link that is there."""
     if is_remote(location):
         system, path = storage.resolve(location)
-        return _entry_of(location, system.get_file_info(path))
+        return _status_of(location, system.get_file_info(path))
     # Not through pyarrow, which takes only names in UTF-8.
     try:
         status = os.stat(location)  # noqa: PTH116
@@ -49,7 +49,7 @@ def look_up(location: str, storage: Storage) -> FileStatus:
     return FileStatus(location, "folder" if stat.S_ISDIR(status.st_mode) else "device")
 
 
-def _entry_of(location: str, info: fs.FileInfo) -> FileStatus:
+def _status_of(location: str, info: fs.FileInfo) -> FileStatus:
     if info.is_file:
         return FileStatus(location, "file", info.size, info.mtime_ns or 0)
     return FileStatus(location, "folder" if info.type == fs.FileType.Directory else "missing")
@@ -183,7 +183,7 @@ class Walker:
         selector = fs.FileSelector(path, allow_not_found=True, recursive=recursive)
         added: set[FileStatus] = set()
         for info in system.get_file_info(selector):
-            entry = _entry_of(folder + info.path[len(path.rstrip("/")) :].rstrip("/"), info)
+            entry = _status_of(folder + info.path[len(path.rstrip("/")) :].rstrip("/"), info)
             # A store need not list the folders that its keys imply.
             while len(entry.location) > len(folder) and entry not in added:
                 self._add(entry)
