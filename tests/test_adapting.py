@@ -416,15 +416,16 @@ def test_weights_and_stored_counts_serve_pruning(tmp_path):
 
 
 @pytest.mark.parametrize("model", OWN)
-def test_counts_like_one_of_ours_prune_it_as_their_text_does(tmp_path, model, capsys):
-    """In runs of spaces, the words of `count` are those of training."""
-    old, texts = tmp_path / "old", [" ".join(text.split()) for text in SECOND]
+def test_counts_like_one_of_ours_prune_it_as_their_text_does_or_not_at_all(tmp_path, model):
+    old = tmp_path / "old"
     own(model).save(old)
-    counts = bpe_spark.count(iter(texts), like=old, output=tmp_path / "counts", quiet=True)
+    counts = bpe_spark.count(iter(SECOND), like=old, output=tmp_path / "counts", quiet=True)
     prune = partial(bpe_spark.prune, tokenizer=old, vocab_size=500, quiet=True)
-    assert prune(counts=counts).spec == prune(iter(texts)).spec
-    warnings = capsys.readouterr().err.count("cuts runs of spaces otherwise")
-    assert warnings == (model in ("char-bpe", "unigram"))
+    if model in ("char-bpe", "unigram"):  # Their files join runs of spaces that `count` cuts.
+        with pytest.raises(BpeSparkError, match="Give the text itself"):
+            prune(counts=counts)
+    else:
+        assert prune(counts=counts).spec == prune(iter(SECOND)).spec
 
 
 def test_counts_of_the_same_pattern_serve_and_others_are_told_the_way_out(tmp_path):

@@ -11,6 +11,7 @@ from bpe_spark.settings.requests import WordsRequest
 from bpe_spark.settings.text import TextOptions
 from bpe_spark.settings.training import TrainOptions
 from bpe_spark.stages.sources import Source
+from bpe_spark.tokenizer.sentencepiece_style import SAVED_PATTERN, splits_by
 
 _LISTS_OF_TOKENS = ("special_tokens", "take_space", "take_space_after", "single_word", "normalized")
 
@@ -44,7 +45,7 @@ def check_counts(
                 raise BpeSparkError(
                     f"{stored.folder} was counted with {flag(origin)}. Give the same one here."
                 )
-        made, wanted = asdict(stored.split), asdict(model.split_of_counts)
+        made, wanted = asdict(stored.split), asdict(model.split)
         if len(sources) == 1 and set(made["special_tokens"]) < set(wanted["special_tokens"]):
             progress.say("special tokens that are new since the count were not cut out of its text")
             made |= {name: wanted[name] for name in _LISTS_OF_TOKENS}
@@ -60,16 +61,17 @@ def check_counts(
                 way_out = "Count again with the same settings"
                 if options.parent:
                     option = f"split than that of {options.parent}"
-                    way_out = "Give the text itself in their place"
-                    if model.parent and model.parent.split.splits_text:
-                        origin = "--base" if options.base or model.parent.has_marks else "--like"
-                        way_out = f"Give `count` that tokenizer as {origin}, or give the text here"
+                    way_out = _way_to_parents_split(model)
                 raise BpeSparkError(
                     f"{stored.folder} was counted with another {option}, and counts of different "
                     f"splits cannot be mixed. {way_out}."
                 )
-        if model.split_of_counts != model.split:
-            progress.warn(
-                f"{stored.folder} cuts runs of spaces otherwise than {options.parent} does, so a "
-                "few other tokens may be kept than from the text itself."
-            )
+
+
+def _way_to_parents_split(model: Model) -> str:
+    """`count` cuts the words of training, and some tokenizers' own split is coarser than that."""
+    parent = model.parent
+    if not parent or not parent.split.splits_text or splits_by(model.blank, SAVED_PATTERN):
+        return "Give the text itself in their place"
+    origin = "--base" if model.options.base or parent.has_marks else "--like"
+    return f"Give `count` that tokenizer as {origin}, or give the text here"

@@ -75,11 +75,6 @@ class Model(ABC):
         """The same, as release 0.1.0 stored it."""
         return self.identity
 
-    @property
-    def split_of_counts(self) -> SplitSettings:
-        """The split that stored counts must have been made with."""
-        return self.split
-
     def own_split(self, *patterns: str) -> SplitSettings:
         """The split that the options ask for."""
         text = self.text

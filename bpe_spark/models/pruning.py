@@ -20,15 +20,8 @@ from bpe_spark.storage.files import Storage
 from bpe_spark.storage.records import Json
 from bpe_spark.storage.shards import Shard
 from bpe_spark.text.characters import BYTE_TOKENS, SPACE_MARKER
-from bpe_spark.text.splitter import SplitSettings
 from bpe_spark.tokenizer.encoding.segmenter import Segmenter
-from bpe_spark.tokenizer.sentencepiece_style import (
-    PATTERN,
-    SAVED_PATTERN,
-    scored_user_pieces,
-    splits_by,
-    with_pattern_replaced,
-)
+from bpe_spark.tokenizer.sentencepiece_style import scored_user_pieces
 from bpe_spark.tokenizer.tokenizer_json import continuing_prefix
 from bpe_spark.tokenizer.vocabulary import (
     names_by_id,
@@ -68,16 +61,6 @@ class Pruning(Model):
     @property
     def identity(self) -> Json:
         return {"pruned": self.parent.fingerprint}
-
-    @property
-    def split_of_counts(self) -> SplitSettings:
-        """`count` cuts the words of training, and a file of ours joins some, such as spaces.
-
-        Its tokens were learned from those words, so each can still be counted, if not exactly.
-        """
-        if not splits_by(self.blank, SAVED_PATTERN):
-            return self.split
-        return self.parent.split_of(with_pattern_replaced(self.blank, SAVED_PATTERN, PATTERN))
 
     def _alphabet_ids(self) -> set[int]:
         """The tokens without which some text could no longer be spelled."""
