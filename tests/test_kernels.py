@@ -208,9 +208,11 @@ def test_fragments_are_the_runs_of_hot_pairs():
 
 
 @pytest.mark.parametrize("hot_pairs", [0, 1, 20_000])
-def test_no_cold_pair_passes_for_a_hot_one(hot_pairs):
+@pytest.mark.parametrize("id_step", [1, 100])  # In a grid, and in a hash table.
+def test_no_cold_pair_passes_for_a_hot_one(hot_pairs, id_step):
     """Those that did would be most of the fragments of a large corpus."""
     pairs = np.random.default_rng(0).permutation(np.argwhere(np.ones((500, 500)))).astype(np.uint16)
+    pairs *= id_step
     words = as_words(pairs, np.ones(len(pairs), np.int64))
     starts, ends = PairSet.of(pairs[:hot_pairs]).runs(words.symbols, words.offsets)
     assert np.array_equal(starts, words.offsets[:hot_pairs]) and np.array_equal(ends, starts + 2)
@@ -227,7 +229,7 @@ def test_evenly_spaced_pairs_make_a_set_though_they_crowd_its_buckets(step):
 @pytest.mark.parametrize("hot", [(0, 0), (0, 1)])
 def test_the_pair_of_zeros_is_not_taken_for_an_empty_slot(hot):
     words = Words.of({(0, 0): 1, (0, 1): 1})
-    starts, _ = PairSet.of(np.array([hot])).runs(words.symbols, words.offsets)
+    starts, _ = PairSet.of(np.array([hot, (9999, 9999)])).runs(words.symbols, words.offsets)
     assert starts.tolist() == [2 * hot[1]]
 
 

@@ -114,17 +114,27 @@ class PairSet(NamedTuple):
     corpus grows, and leave the driver no room for the hot ones.
     """
 
-    table: PerfectTable
+    members: Array | PerfectTable
+    """A grid of flags, if the ids are low enough. Its last row and column are for higher ones."""
 
     @classmethod
     def of(cls, pairs: Array) -> "PairSet":
-        return cls(PerfectTable.of_pairs(pairs[:, 0], pairs[:, 1], np.ones(len(pairs), np.uint64)))
+        lefts, rights = pairs.T
+        if (highest := int(pairs.max(initial=0))) >= _DENSE_IDS:
+            return cls(PerfectTable.of_pairs(lefts, rights, np.ones(len(pairs), np.uint64)))
+        grid = np.zeros((highest + 2, highest + 2), np.uint8)
+        grid[lefts, rights] = 1
+        return cls(grid)
 
     def runs(self, symbols: Array, offsets: Array) -> tuple[Array, Array]:
         """The starts and ends of the longest stretches of words whose pairs are all in the set."""
-        size = int(offsets[-1] - offsets[0])
-        joined = np.zeros(size + 64 + 2, np.uint8)  # It is read 64 at a time, from up to 2 further.
-        return _runs(symbols, offsets, *self.table, joined)
+        own = symbols[offsets[0] : offsets[-1]]
+        joined = np.zeros(len(own) + 64 + 2, np.uint8)  # It is read 64 at a time, from 2 further.
+        if isinstance(self.members, PerfectTable):
+            _join_by_table(own, *self.members, joined)
+        else:
+            _join_by_grid(own, self.members, joined)
+        return _runs(offsets, joined)
 
 
 def count_fragments(words: Words, hot: PairSet, table: Table) -> Iterator[Words]:
@@ -197,20 +207,36 @@ def _pairs_over(
 
 
 @kernel
-def _runs(
-    symbols: Array, offsets: Array, pilots: Array, slots: Array, joined: Array
-) -> tuple[Array, Array]:
-    """`joined[i]` is set to whether symbol `first + i` is in a run with the one before it."""
-    first, size = int64(offsets[0]), int64(offsets[-1]) - offsets[0]
-    read, table, join = pointer_at(symbols, first), opened(pilots, slots), pointer(joined)
+def _join_by_grid(symbols: Array, grid: Array, joined: Array) -> None:
+    """Set `joined[i]` to whether symbol i and the one before it are a pair of the grid."""
+    read, cell, join, side = pointer(symbols), pointer(grid), pointer(joined), len(grid)
+    cells = on_stack(_BATCH)
+    for at in range(1, len(symbols), _BATCH):
+        rows = min(_BATCH, len(symbols) - at)
+        for row in range(rows):  # Apart from the reads of the grid, this becomes vector code.
+            cells[row] = min(read[at + row - 1], side - 1) * side + min(read[at + row], side - 1)
+        for row in range(rows):
+            join[at + row] = cell[int64(cells[row])]
+
+
+@kernel
+def _join_by_table(symbols: Array, pilots: Array, slots: Array, joined: Array) -> None:
+    """The same, for the pairs of a `PerfectTable`."""
+    read, table, join = pointer(symbols), opened(pilots, slots), pointer(joined)
     keys, found = on_stack(_BATCH), on_stack(_BATCH)
-    for at in range(1, size, _BATCH):
-        rows = min(_BATCH, size - at)
+    for at in range(1, len(symbols), _BATCH):
+        rows = min(_BATCH, len(symbols) - at)
         for row in range(rows):
             keys[row] = key_of(read[at + row - 1], read[at + row])
         find_all(table, keys, rows, found)
         for row in range(rows):
             join[at + row] = found[row]
+
+
+@kernel
+def _runs(offsets: Array, joined: Array) -> tuple[Array, Array]:
+    """`joined[i]` says whether the i-th symbol from `offsets[0]` on goes with the one before it."""
+    first, size, join = int64(offsets[0]), int64(offsets[-1]) - offsets[0], pointer(joined)
     for offset in offsets:
         join[offset - first] = 0
     starts, ends = np.empty(size // 2 + 1, np.uint32), np.empty(size // 2 + 1, np.uint32)
