@@ -45,14 +45,14 @@ LOG4J_XML = """<Configuration>
 </Configuration>"""
 
 
-def submit(folder, script, *arguments):
+def submit(folder, script, *arguments, options=()):
     (folder / "driver.py").write_text(IN_CLUSTER + script)
     variables = {
         "SPARK_CONF_DIR": str(folder / "conf"),
         "SPARK_SUBMIT_OPTS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
         "SPARK_HOME": str(home := Path(pyspark.__file__).parent),
     }
-    command = [home / "bin/spark-submit", "--master", "local[1]", "driver.py", *arguments]
+    command = [home / "bin/spark-submit", "--master", "local[1]", *options, "driver.py", *arguments]
     done = subprocess.run(
         command, cwd=folder, env=os.environ | variables, capture_output=True, text=True, timeout=200
     )
@@ -72,3 +72,9 @@ def test_the_users_own_logging_is_left_on(tmp_path):
     (tmp_path / "conf").mkdir()
     (tmp_path / "conf/log4j2.xml").write_text(LOG4J_XML)
     assert "theirs: Successfully stopped SparkContext" in submit(tmp_path, ONLY_ENGINE)
+
+
+def test_our_properties_files_are_quiet_outside_the_checkout_too(tmp_path):
+    properties = Path(__file__).parent.parent / "conf/local.properties"
+    log = submit(tmp_path, ONLY_ENGINE, options=["--properties-file", properties])
+    assert log.count(" INFO ") <= 3

@@ -59,6 +59,8 @@ logger.shell.name = org.apache.spark.api.python.PythonGatewayServer
 logger.shell.level = off
 """
 _JAVA_OPTION_VARIABLES = ("SPARK_SUBMIT_OPTS", "JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS")
+# conf/*.properties name this. From any other folder it is missing, and Spark would log everything.
+_CHECKOUTS_LOG4J = "conf/log4j2.properties"
 _LOG4J_FORMATS = ("properties", "xml", "json", "yaml", "yml")
 
 
@@ -112,6 +114,10 @@ def _has_own_logging(conf: SparkConf) -> bool:
     given = ("spark.driver.extraJavaOptions", "spark.driver.defaultJavaOptions", "spark.files")
     options = [os.environ.get(name, "") for name in _JAVA_OPTION_VARIABLES]
     options += [conf.get(name, "") for name in given]
+    if not Path(_CHECKOUTS_LOG4J).exists():
+        options = [
+            each.replace(f"log4j2.configurationFile={_CHECKOUTS_LOG4J}", "") for each in options
+        ]
     folder = spark_conf_folder()
     has_file = folder and any(Path(folder, f"log4j2.{kind}").exists() for kind in _LOG4J_FORMATS)
     is_named = "LOG4J_CONFIGURATION_FILE" in os.environ or any("log4j" in each for each in options)
