@@ -100,9 +100,7 @@ class WordTableWriter(ShardWriter):
 
     def _store(self, failure: type[BaseException] | None, *_: object) -> None:
         if not failure:
-            content, shard = self._content.getvalue(), self.shards[-1]
-            self._workspace.storage.write(shard.location, content)
-            self.shards[-1] = shard._replace(nbytes=content.size, checksum=checksum(content))
+            self.shards[-1] = _stored(self._workspace, self.shards[-1], self._content)
 
 
 class ScratchWriter(ShardWriter):
@@ -136,9 +134,14 @@ def write_table(workspace: Workspace, kind: str, table: pa.Table) -> Shard:
     location, sink = workspace.new_location(kind, "parquet"), pa.BufferOutputStream()
     with _parquet_writer(sink, table.schema, compress=False) as file:
         file.write_table(table)
+    return _stored(workspace, Shard(location, 0, "", len(table)), sink)
+
+
+def _stored(workspace: Workspace, shard: Shard, sink: pa.BufferOutputStream) -> Shard:
+    """Write `sink` as the whole of the shard's file, and give it that size and checksum."""
     content = sink.getvalue()
-    workspace.storage.write(location, content)
-    return Shard(location, content.size, checksum(content), len(table))
+    workspace.storage.write(shard.location, content)
+    return shard._replace(nbytes=content.size, checksum=checksum(content))
 
 
 def _parquet_writer(sink: pa.NativeFile, schema: pa.Schema, compress: bool) -> pq.ParquetWriter:
