@@ -17,7 +17,7 @@ from bpe_spark.kernels.jit import (
 )
 from bpe_spark.kernels.memo import Memo
 from bpe_spark.kernels.perfect import PerfectTable
-from bpe_spark.kernels.words import Words, concatenate
+from bpe_spark.kernels.words import Words, concatenate, copy_span
 
 _STRIDE = 16  # Ids copied at a time, needed or not, to save a branch on the length.
 
@@ -85,10 +85,7 @@ def _gather(symbols: Array, starts: Array, ends: Array, out: Array, offsets: Arr
     """Write the runs end to end."""
     read, write, to = pointer(symbols), pointer(out), 0
     for run in range(len(starts)):
-        start, size = int64(starts[run]), int64(ends[run]) - starts[run]
-        for step in range(size):
-            write[to + step] = read[start + step]
-        offsets[run + 1] = to = to + size
+        offsets[run + 1] = to = copy_span(read, int64(starts[run]), int64(ends[run]), write, to)
 
 
 @kernel

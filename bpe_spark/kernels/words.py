@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from bpe_spark.kernels.jit import Array, int64, kernel, pointer
+from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, pointer
 
 
 class Words(NamedTuple):
@@ -156,6 +156,14 @@ def from_column(column: pa.Array) -> Array:
     return values[column.offset : column.offset + len(column)]
 
 
+@helper
+def copy_span(source: Pointer, start: int, end: int, target: Pointer, to: int) -> int:
+    """Returns where the copy ends in `target`."""
+    for step in range(end - start):
+        target[to + step] = source[start + step]
+    return to + end - start
+
+
 @kernel
 def copy_spans(source: Array, starts: Array, offsets: Array, width: int, target: Array) -> None:
     """Fill span i of `offsets` in `target` from `starts[i]` in `source`, in units of `width`."""
@@ -163,8 +171,7 @@ def copy_spans(source: Array, starts: Array, offsets: Array, width: int, target:
     for row in range(len(starts)):
         to = int64(offsets[row]) * width
         at = int64(starts[row]) * width
-        for step in range(int64(offsets[row + 1]) * width - to):
-            write[to + step] = read[at + step]
+        copy_span(read, at, at + int64(offsets[row + 1]) * width - to, write, to)
 
 
 @kernel

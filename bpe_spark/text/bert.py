@@ -3,9 +3,8 @@
 import numpy as np
 
 from bpe_spark.kernels.jit import Array, int64, kernel, pointer
-from bpe_spark.kernels.words import Words
+from bpe_spark.kernels.words import Words, copy_span
 from bpe_spark.text.characters import UNCOVERED, decode
-from bpe_spark.text.editing import copy_span
 from bpe_spark.text.repertoire import (
     BERT_ALSO_PUNCTUATION,
     BERT_CJK,

@@ -11,6 +11,7 @@ import numpy as np
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.kernels.jit import Array, Pointer, copy_by_strides, helper, int64, kernel, pointer
+from bpe_spark.kernels.words import copy_span
 from bpe_spark.text.characters import decode, previous
 from bpe_spark.text.repertoire import WHITE_SPACE, characters
 from bpe_spark.text.scanner import scan_short
@@ -40,14 +41,6 @@ def room_for(size: int) -> Array:
     if size > _MOST_BYTES:
         raise BpeSparkError("the tokenizer's normaliser makes over 4 GiB of one batch of text.")
     return np.empty(size + STRIDE, np.uint8)
-
-
-@helper
-def copy_span(source: Pointer, start: int, end: int, target: Pointer, to: int) -> int:
-    """Returns where the copy ends in `target`."""
-    for step in range(end - start):
-        target[to + step] = source[start + step]
-    return to + end - start
 
 
 @helper

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe_spark.kernels.jit import Array, Pointer, helper, int64, kernel, lowest_bit, pointer
-from bpe_spark.kernels.words import offsets_of
+from bpe_spark.kernels.words import copy_span, offsets_of
 from bpe_spark.text.characters import decode, encode
-from bpe_spark.text.editing import STRIDE, copy_span, copy_text, room_for
+from bpe_spark.text.editing import STRIDE, copy_text, room_for
 from bpe_spark.text.sieve import lead_bytes, sieve_of, sift
 from bpe_spark.text.unicode import code_points
 

@@ -6,10 +6,9 @@ import numpy as np
 
 from bpe_spark.corpus.documents import joined
 from bpe_spark.kernels.jit import Array, int64, kernel, pointer
-from bpe_spark.kernels.words import from_strings
+from bpe_spark.kernels.words import copy_span, from_strings
 from bpe_spark.storage.records import Json
 from bpe_spark.text.characters import FALLBACK_BYTES
-from bpe_spark.text.editing import copy_span
 from bpe_spark.tokenizer.byte_level import spelling_of
 from bpe_spark.tokenizer.tokenizer_json import steps
 

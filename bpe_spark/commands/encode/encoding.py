@@ -14,9 +14,8 @@ from bpe_spark.corpus.documents import Tally
 from bpe_spark.engine.cluster import Task
 from bpe_spark.kernels.jit import Array, int64, kernel, pointer
 from bpe_spark.kernels.table import hashes
-from bpe_spark.kernels.words import from_strings, to_column
+from bpe_spark.kernels.words import copy_span, from_strings, to_column
 from bpe_spark.settings.reading import ReadOptions
-from bpe_spark.text.editing import copy_span
 from bpe_spark.tokenizer.encoder import Encoder
 
 # Appended shards must put a text on the side that earlier ones did, so this never changes.
